@@ -1,4 +1,4 @@
-"""Compiles the driver engine's library, so that nobody who installs whyoom needs a compiler or a CUDA toolkit.
+"""Compiles the stand-in driver, so that nobody who installs whyoom needs a compiler or a CUDA toolkit.
 
 `python hatch_build.py` compiles it again in place, after a change to its source.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-DRIVER = Path(__file__).parent / "src/whyoom/runtime/engines/driver"
+DRIVER = Path(__file__).parent / "src/whyoom/runtime/device"
 BUILT = DRIVER / "libwhyoom-cuda.so"
 MACHINES = ("x86_64", "aarch64")
 

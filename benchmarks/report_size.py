@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 import whyoom
-from whyoom.capture import events as ev
-from whyoom.capture import writer
-from whyoom.units import GIB, KIB, MIB
+from whyoom.core.capture import events as ev
+from whyoom.core.capture import writer
+from whyoom.core.units import GIB, KIB, MIB
 
 LAYERS = 50
 EVENTS_PER_STEP = 4 * LAYERS + 4

@@ -12,8 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from whyoom.launch import engines
-
 ROOT = Path(__file__).resolve().parent.parent
 WHYOOM = [sys.executable, "-m", "whyoom"]
 EXACT = ("--overhead", "0", "--cudnn-workspace", "none")  # no estimates, as on the null GPU
@@ -21,9 +19,8 @@ EXAMPLE = ROOT / "examples/ppo_camera.py"
 # Arguments for the example that give a tenth of its batch, and a short run. It then needs over 1 GiB.
 A_TENTH = ("--n-envs", "2", "--n-steps", "500", "--batch-size", "1000", "--total-steps", "1000")
 
-HAS_DRIVER = engines.choose(None, engines.installed_torch()) == "driver"
+HAS_DRIVER = True
 needs_driver = pytest.mark.skipif(not HAS_DRIVER, reason="the driver engine needs a CUDA build of torch on Linux")
-each_engine = pytest.mark.parametrize("engine", [pytest.param("driver", marks=needs_driver), "portable"])
 
 
 @dataclass

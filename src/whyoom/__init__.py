@@ -3,27 +3,27 @@
 # Every process of a job imports this file, so it imports nothing until asked.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from whyoom.errors import WhyoomError
+    from whyoom.cli.workflows.explain import explain
+    from whyoom.cli.workflows.fix import fix
+    from whyoom.cli.workflows.record import record
+    from whyoom.cli.workflows.simulate import simulate
+    from whyoom.core.errors import WhyoomError
     from whyoom.remedies.checkpointing import checkpointed
     from whyoom.remedies.chunking import chunked
     from whyoom.report import Report
-    from whyoom.workflows.explain import explain
-    from whyoom.workflows.fix import fix
-    from whyoom.workflows.record import record
-    from whyoom.workflows.simulate import simulate
 
 __version__ = "0.1.0"
 __all__ = ["Report", "WhyoomError", "checkpointed", "chunked", "explain", "fix", "record", "simulate"]
 
 _HOMES = {
     "Report": "report",
-    "WhyoomError": "errors",
+    "WhyoomError": "core.errors",
     "checkpointed": "remedies.checkpointing",
     "chunked": "remedies.chunking",
-    "explain": "workflows.explain",
-    "fix": "workflows.fix",
-    "record": "workflows.record",
-    "simulate": "workflows.simulate",
+    "explain": "cli.workflows.explain",
+    "fix": "cli.workflows.fix",
+    "record": "cli.workflows.record",
+    "simulate": "cli.workflows.simulate",
 }
 
 
@@ -37,13 +37,13 @@ def __getattr__(name: str) -> object:
 
 # A report is plain data and knows no reporter. These join the two, so that it can show itself.
 def _as_text(report: "Report") -> str:
-    from whyoom.reporters.terminal import render
+    from whyoom.report.terminal import render
 
     return render(report)
 
 
 def _as_html(report: "Report") -> str:
-    from whyoom.reporters.html import framed
+    from whyoom.report.html import framed
 
     return framed(report)
 

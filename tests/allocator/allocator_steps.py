@@ -6,7 +6,7 @@ import multiprocessing
 import random
 import sys
 
-from whyoom.allocator import Allocator, Driver, Options, OutOfMemory
+from whyoom.core.allocator import Allocator, Driver, Options, OutOfMemory
 
 MIB = 1 << 20
 EDGES = [512, MIB, 2 * MIB, 10 * MIB, 18 * MIB, 19 * MIB, 20 * MIB, 40 * MIB, 64 * MIB]

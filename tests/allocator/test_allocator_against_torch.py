@@ -8,7 +8,7 @@ import nullgpu
 import pytest
 from allocator_steps import MIB, Ours, parse_error, play, random_steps
 
-from whyoom.allocator import Options
+from whyoom.core.allocator import Options
 
 CARD_MIB, OVERHEAD_MIB = 1001, 90
 SEEDS = range(int(os.environ.get("ALLOCATOR_SEEDS", 3)))

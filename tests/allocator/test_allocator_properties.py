@@ -9,7 +9,7 @@ import sys
 import pytest
 from allocator_steps import MIB, random_steps
 
-from whyoom.allocator import Allocator, Driver, Options, OutOfMemory, options_text
+from whyoom.core.allocator import Allocator, Driver, Options, OutOfMemory, options_text
 
 CAPACITY = 500 * MIB
 SETTINGS = [
@@ -170,4 +170,6 @@ def test_any_settings_text_gives_working_options_or_a_value_error():
 
 
 def test_it_does_not_import_torch():
-    subprocess.run([sys.executable, "-c", "import sys, whyoom.allocator; sys.exit('torch' in sys.modules)"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", "import sys, whyoom.core.allocator; sys.exit('torch' in sys.modules)"], check=True
+    )

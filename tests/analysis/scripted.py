@@ -4,9 +4,9 @@ import itertools
 from contextlib import contextmanager
 
 from whyoom.analysis import analyse
-from whyoom.capture import events as ev
-from whyoom.capture.reader import Capture
-from whyoom.units import GIB
+from whyoom.core.capture import events as ev
+from whyoom.core.capture.reader import Capture
+from whyoom.core.units import GIB
 
 
 def header(capacity=10 * GIB, *, in_use=0, cards=1, **fields):

@@ -1,9 +1,9 @@
 import pytest
 from analysis.scripted import Job, training
 
-from whyoom.capture import events as ev
+from whyoom.core.capture import events as ev
+from whyoom.core.units import GIB, MIB
 from whyoom.report import ByRole
-from whyoom.units import GIB, MIB
 
 
 def causes(report):

@@ -6,7 +6,7 @@ from support import ROOT, reported, whyoom
 
 from whyoom.analysis import analyse
 from whyoom.analysis.comparison import compare
-from whyoom.units import MIB
+from whyoom.core.units import MIB
 
 
 def report(rows=100, workers=0):

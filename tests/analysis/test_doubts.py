@@ -3,9 +3,9 @@ import random
 
 from analysis.scripted import Job
 
-from whyoom.capture import events as ev
-from whyoom.reporters.json import dumps
-from whyoom.units import GIB, MIB
+from whyoom.core.capture import events as ev
+from whyoom.core.units import GIB, MIB
+from whyoom.report.json import dumps
 
 BEST_FIRST = ["fits", "tight", "unknown", "oom"]
 

@@ -1,9 +1,9 @@
 import pytest
 from analysis.scripted import Job, training
 
-from whyoom.capture import events as ev
-from whyoom.capture.migration import upgraded
-from whyoom.units import GIB, MIB
+from whyoom.core.capture import events as ev
+from whyoom.core.capture.migration import upgraded
+from whyoom.core.units import GIB, MIB
 
 
 def forward(job, sizes):

@@ -2,8 +2,8 @@
 
 from scripted import training
 
-from whyoom.capture.events import Ended, HostGrowth, HostUse
-from whyoom.units import GIB, MIB
+from whyoom.core.capture.events import Ended, HostGrowth, HostUse
+from whyoom.core.units import GIB, MIB
 
 
 def job(activations=GIB):

@@ -5,12 +5,12 @@ import random
 import pytest
 from scripted import Job, header
 
-from whyoom.analysis import repeats
 from whyoom.analysis.assemble import examine
 from whyoom.analysis.following import Following
-from whyoom.capture import events as ev
-from whyoom.capture import reader, writer
-from whyoom.units import GIB, MIB
+from whyoom.analysis.replay import repeats
+from whyoom.core.capture import events as ev
+from whyoom.core.capture import reader, writer
+from whyoom.core.units import GIB, MIB
 
 
 def long_job(seed, steps):

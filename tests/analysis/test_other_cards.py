@@ -7,10 +7,10 @@ from scripted import Job
 from support import simulate
 
 from whyoom.analysis import analyse
-from whyoom.capture import events as ev
-from whyoom.catalog import gpus, overheads
-from whyoom.reporters.html import render
-from whyoom.units import GIB, MIB
+from whyoom.core.capture import events as ev
+from whyoom.core.catalog import gpus, overheads
+from whyoom.core.units import GIB, MIB
+from whyoom.report.html import render
 
 
 def run_on(name, size=GIB, *, dtype="float32", op="mm", head=64, in_use=0):

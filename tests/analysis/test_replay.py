@@ -6,12 +6,12 @@ import random
 import pytest
 from analysis.scripted import Job, training
 
-from whyoom.allocator import Allocator, Driver, Options, OutOfMemory
-from whyoom.analysis import needed
-from whyoom.analysis.replay import Conditions, Replayer
-from whyoom.analysis.timeline import build
-from whyoom.capture import events as ev
-from whyoom.units import GIB, MIB
+from whyoom.analysis.replay import needed
+from whyoom.analysis.replay.card import Conditions, Replayer
+from whyoom.analysis.replay.timeline import build
+from whyoom.core.allocator import Allocator, Driver, Options, OutOfMemory
+from whyoom.core.capture import events as ev
+from whyoom.core.units import GIB, MIB
 
 
 def plainly(job, capacity):

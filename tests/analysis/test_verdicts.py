@@ -1,8 +1,8 @@
 import pytest
 from analysis.scripted import Job, training
 
-from whyoom.capture import events as ev
-from whyoom.units import GIB, MIB
+from whyoom.core.capture import events as ev
+from whyoom.core.units import GIB, MIB
 
 
 def holding(size, context=0, uncertainty=0):

@@ -7,11 +7,11 @@ import pytest
 from analysis.scripted import header, training
 
 from whyoom.analysis import analyse
-from whyoom.capture import events as ev
-from whyoom.capture.reader import read
-from whyoom.capture.writer import Writer, create
-from whyoom.errors import WhyoomError
-from whyoom.units import GIB, MIB
+from whyoom.core.capture import events as ev
+from whyoom.core.capture.reader import read
+from whyoom.core.capture.writer import Writer, create
+from whyoom.core.errors import WhyoomError
+from whyoom.core.units import GIB, MIB
 
 EVENTS = [*training(weights=MIB, activations=GIB, steps=1).events, (1, ev.Outcome(999, "exited", 0))]
 

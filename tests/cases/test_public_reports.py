@@ -3,7 +3,7 @@
 import pytest
 from support import ROOT, reported
 
-from whyoom.units import GIB
+from whyoom.core.units import GIB
 
 pytestmark = pytest.mark.long
 RTX_3080 = ("--gpu", "rtx3080")

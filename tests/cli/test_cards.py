@@ -7,9 +7,9 @@ import pytest
 from support import simulate, write
 
 import whyoom
-from whyoom.capture.reader import read
-from whyoom.catalog import gpus, overheads
 from whyoom.cli import main
+from whyoom.core.capture.reader import read
+from whyoom.core.catalog import gpus, overheads
 
 MIB, GIB = 1 << 20, 1 << 30
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import EXACT, needs_driver, reported, simulate
 
-from whyoom.units import GIB
+from whyoom.core.units import GIB
 
 pytestmark = [needs_driver, pytest.mark.slow]
 JOBS = Path(__file__).parent / "jobs"

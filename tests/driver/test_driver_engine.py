@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from support import EXACT, needs_driver, reported, simulate, whyoom
 
-from whyoom.catalog import gpus
-from whyoom.units import GIB, MIB
+from whyoom.core.catalog import gpus
+from whyoom.core.units import GIB, MIB
 
 pytestmark = needs_driver
 JOBS = Path(__file__).parent / "jobs"

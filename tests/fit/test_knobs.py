@@ -4,7 +4,7 @@ import pytest
 from support import simulate, write
 
 from whyoom import WhyoomError
-from whyoom.changes import Change, with_flags
+from whyoom.core.changes import Change, with_flags
 
 LIBRARY = """
     class Config:

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from whyoom.analysis.search import MOST_RUNS, Point, Reversed, Search, suitable
+from whyoom.fixing.search import MOST_RUNS, Point, Reversed, Search, suitable
 
 
 def search(load, start, fixed=0.03, kind=Search, **limits):

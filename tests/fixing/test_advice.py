@@ -5,11 +5,11 @@ from analysis.scripted import training
 from support import write
 
 from whyoom.analysis.assemble import examine
-from whyoom.capture import events as ev
+from whyoom.core.capture import events as ev
+from whyoom.core.units import GIB, MIB
 from whyoom.fixing import advice
 from whyoom.fixing.job import Job
 from whyoom.fixing.scene import Scene
-from whyoom.units import GIB, MIB
 
 PPO = ("PPO.batch_size", 1024, None, "train.py:1")
 # The job, its files, the knobs that the run saw, and what must be in the changed job.

@@ -3,8 +3,8 @@
 from analysis.scripted import Job, training
 
 from whyoom.analysis import analyse
-from whyoom.capture import events as ev
-from whyoom.units import GIB, KIB, MIB
+from whyoom.core.capture import events as ev
+from whyoom.core.units import GIB, KIB, MIB
 
 
 def charted(job, capacity=10 * GIB, **fields):

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from whyoom.reporters.html import render
+from whyoom.report.html import render
 
 FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
 

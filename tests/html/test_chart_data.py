@@ -9,10 +9,10 @@ from analysis.scripted import Job
 from charted_jobs import charted, fragmented, long_rollout, too_large
 from importers.snapshot_samples import two_devices
 
-from whyoom.reporters.html import render
-from whyoom.reporters.json import dumps
-from whyoom.units import GIB, KIB, MIB
-from whyoom.workflows import explain
+from whyoom.cli.workflows import explain
+from whyoom.core.units import GIB, KIB, MIB
+from whyoom.report.html import render
+from whyoom.report.json import dumps
 
 
 def assert_agrees(device, course):

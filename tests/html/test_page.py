@@ -14,10 +14,10 @@ from importers.oom_samples import FULL, TRACEBACK, report_on
 from importers.snapshot_samples import two_devices
 
 from whyoom.analysis.comparison import compare
+from whyoom.cli.workflows import explain
+from whyoom.core.units import GIB, MIB, format_size
 from whyoom.report.fit import Fit, Trial
-from whyoom.reporters.json import dumps
-from whyoom.units import GIB, MIB, format_size
-from whyoom.workflows import explain
+from whyoom.report.json import dumps
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 ESCAPES, ESCAPES_SHOWN = "\x1b[2J\x1b]0;x\x07", r"\x1b[2J\x1b]0;x\x07"

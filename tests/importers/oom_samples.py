@@ -5,9 +5,9 @@ import json
 import textwrap
 
 from whyoom.analysis import message
+from whyoom.core.inputs import Input
+from whyoom.core.units import GIB
 from whyoom.importers import logs
-from whyoom.inputs import Input
-from whyoom.units import GIB
 
 TRACEBACK = """\
 Traceback (most recent call last):

@@ -1,6 +1,6 @@
 """Snapshots in torch's layout, written by hand."""
 
-from whyoom.units import MIB
+from whyoom.core.units import MIB
 
 BASE = 0x7F00_0000_0000
 

@@ -15,9 +15,9 @@ from snapshot_samples import entry, two_devices
 from support import ROOT
 
 import whyoom
+from whyoom.core.units import MIB
 from whyoom.importers.snapshots import unpickling
-from whyoom.reporters.json import dumps
-from whyoom.units import MIB
+from whyoom.report.json import dumps
 
 ROUNDS = 150 * int(os.environ.get("WHYOOM_FUZZ", "1"))
 CAPTURE = (ROOT / "tests/capture/version1.whyoom").read_bytes()

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from oom_samples import DAMAGE, FULL, TRACEBACK, chopped, log_of, new, old, prefixed, report_on
 
-from whyoom.allocator.options import Options
-from whyoom.units import GIB
+from whyoom.core.allocator.options import Options
+from whyoom.core.units import GIB
 
 LOGS = Path(__file__).parent / "logs"
 CHATTER = "step 1200 | loss 0.4312 | lr 3e-4\n"

@@ -19,9 +19,9 @@ from oom_samples import (
 )
 from support import ROOT
 
+from whyoom.core.inputs import PIECE, opened
+from whyoom.core.units import GIB, MIB
 from whyoom.importers import logs
-from whyoom.inputs import PIECE, opened
-from whyoom.units import GIB, MIB
 
 SHARED = ROOT.parent / "shared/messages/messages.json"
 WHERE = "/home/ada/rl/net.py:57"

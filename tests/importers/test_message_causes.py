@@ -1,7 +1,7 @@
 import pytest
 from oom_samples import FULL, TRACEBACK, new, old, report_on
 
-from whyoom.units import GIB, MIB
+from whyoom.core.units import GIB, MIB
 
 # The arguments are the request, the capacity, allocated, free and reserved.
 FIGURES = [

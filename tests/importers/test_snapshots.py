@@ -9,8 +9,8 @@ from snapshot_samples import entry, segment, two_devices
 from support import ROOT
 
 import whyoom
+from whyoom.core.units import MIB
 from whyoom.importers.snapshots import unpickling
-from whyoom.units import MIB
 
 SHARED = ROOT.parent / "shared/snapshots"
 FIGURES = ("peak_allocated", "peak_reserved", "final_allocated", "final_reserved")

@@ -10,7 +10,7 @@ import nullgpu
 import pytest
 from support import EXACT, ROOT, WHYOOM, reported
 
-from whyoom.units import GIB, MIB
+from whyoom.core.units import GIB, MIB
 
 SCRIPTS = Path(__file__).parent / "scripts"
 LOOPBACK_ONLY = str(ROOT / "scripts/loopback_only")

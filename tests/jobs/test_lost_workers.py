@@ -3,13 +3,13 @@
 import pytest
 from support import simulate
 
-from whyoom.units import MIB
+from whyoom.core.units import MIB
 
 # Written by hand, which spares each case the import of torch.
 JOB = """
     import multiprocessing, os, signal, subprocess, sys, time
-    from whyoom.capture.events import Outside
-    from whyoom.runtime import ledger
+    from whyoom.core.capture.events import Outside
+    from whyoom.runtime.process import ledger
     from whyoom.runtime.process import session
 
     def use_gpu():

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import EXACT, ROOT, reported, simulate
 
-from whyoom.units import MIB
+from whyoom.core.units import MIB
 
 SCRIPTS = Path(__file__).parent / "scripts"
 

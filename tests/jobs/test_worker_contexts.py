@@ -4,7 +4,7 @@ import runpy
 
 from support import ROOT
 
-from whyoom.units import GIB, MIB
+from whyoom.core.units import GIB, MIB
 
 Job = runpy.run_path(ROOT / "tests/analysis/scripted.py")["Job"]
 

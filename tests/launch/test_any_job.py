@@ -33,7 +33,7 @@ STUB = f"""
 SESSION = "import sys; session = sys.modules['whyoom.runtime.process.session']\n"
 # Reports a block on the card without the cost of importing torch.
 USES = f"""{SESSION}
-from whyoom.capture.events import Alloc, Shape, Site
+from whyoom.core.capture.events import Alloc, Shape, Site
 out = session.writer()
 out.write(Site(out.now(), 0, "empty", "factory", "setup", *[None] * 7)), out.write(Shape(out.now(), 0, [1], "uint8"))
 out.write(Alloc(out.now(), 0, 0, int(sys.argv[1]) << 20, 0, 0, 0))

@@ -8,11 +8,11 @@ import sys
 import pytest
 from support import simulate, write
 
-from whyoom.capture.events import Crashed, Ended, Fact, Started
-from whyoom.capture.reader import read
+from whyoom.core.capture.events import Crashed, Ended, Fact, Started
+from whyoom.core.capture.reader import read
 
 CHILD = """
-    import sys; from whyoom.capture.events import Fact
+    import sys; from whyoom.core.capture.events import Fact
     def report(how):
         sys.modules["whyoom.runtime.process.session"].write(Fact, "child", {"how": how})
     def fail():

@@ -9,8 +9,8 @@ import psutil
 import pytest
 from support import WHYOOM, simulate, wait_until, write
 
-from whyoom.capture.events import Ended, Fact, Note, Outcome
-from whyoom.capture.reader import read
+from whyoom.core.capture.events import Ended, Fact, Note, Outcome
+from whyoom.core.capture.reader import read
 from whyoom.launch import processes
 
 # A child, one in its own session that ignores signals, and an orphan that is not Python.
@@ -25,7 +25,7 @@ FAMILY = """
                          start_new_session=True, **quiet).pid,
         int(subprocess.check_output("sleep 100 >/dev/null 2>&1 & echo $!", shell=True, start_new_session=True)),
     ]
-    from whyoom.capture.events import Fact; session.write(Fact, "seen", {})
+    from whyoom.core.capture.events import Fact; session.write(Fact, "seen", {})
     print(*pids, flush=True)
 """
 WAIT = "    time.sleep(100)\n"
@@ -111,7 +111,7 @@ def test_outcomes(tmp_path, reason, last_lines, options, ignore):
 def test_process_left_on_the_gpu_rules_out_fits(tmp_path):
     script = """
         import os, time
-        from whyoom.capture.events import Outside
+        from whyoom.core.capture.events import Outside
         from whyoom.runtime.process import session
         if os.fork() == 0:
             session.writer().write(Outside(session.writer().now(), 0, "context", 1 << 20, 0, "assumed", 0))

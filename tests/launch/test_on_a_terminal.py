@@ -65,7 +65,7 @@ def start(tmp_path):
 def test_progress_line_keeps_clear_of_the_scripts_output_and_input(start):
     terminal = start("""
         import time
-        from whyoom.capture.events import Phase
+        from whyoom.core.capture.events import Phase
         from whyoom.runtime.process import session
         out = session.writer()
         out.write(Phase(out.now(), "rollout", True, "PPO"))

@@ -4,7 +4,7 @@ import re
 import pytest
 from support import ROOT, reported
 
-from whyoom.units import GIB, KIB
+from whyoom.core.units import GIB, KIB
 
 JOBS = ROOT / "tests/loops/jobs"
 long = pytest.mark.long

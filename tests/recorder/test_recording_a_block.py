@@ -10,10 +10,10 @@ from recorded_jobs import MIB, line_of
 BLOCKS = """
 import contextlib, json, os, torch, whyoom
 from torch import nn
-from whyoom.reporters.json import dumps
-from whyoom.runtime.recorder import transcribing
-from whyoom.runtime.torch_compat import observing
-from whyoom.workflows import record
+from whyoom.report.json import dumps
+from whyoom.runtime.observe.recorder import transcribing
+from whyoom.runtime.process.torch_compat import observing
+from whyoom.cli.workflows import record
 
 survey = record._survey()
 record._survey = lambda: survey  # each would start torch again

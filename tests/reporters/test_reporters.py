@@ -6,10 +6,10 @@ import sys
 import pytest
 from analysis.scripted import training
 
+from whyoom.core.units import GIB, MIB
 from whyoom.report import Device, Finding, Oom, Report
-from whyoom.reporters.json import dumps
-from whyoom.reporters.terminal import print_report, printable
-from whyoom.units import GIB, MIB
+from whyoom.report.json import dumps
+from whyoom.report.terminal import print_report, printable
 
 
 class Terminal(io.StringIO):
@@ -88,6 +88,6 @@ def test_a_report_that_knows_little_still_reads():
 
 
 def test_reporters_load_neither_the_analysis_nor_torch():
-    code = "import sys, whyoom.reporters.terminal, whyoom.reporters.json; print(*sys.modules)"
+    code = "import sys, whyoom.report.terminal, whyoom.report.json; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"torch", "whyoom.analysis", "whyoom.allocator"} & set(loaded)
+    assert not {"torch", "whyoom.analysis", "whyoom.core.allocator"} & set(loaded)

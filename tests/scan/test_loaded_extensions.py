@@ -10,9 +10,9 @@ from kernel_samples import RESERVED, sample
 
 from whyoom import explain
 from whyoom.analysis import analyse
-from whyoom.capture import events as ev
-from whyoom.capture.reader import read
-from whyoom.units import GIB, MIB
+from whyoom.core.capture import events as ev
+from whyoom.core.capture.reader import read
+from whyoom.core.units import GIB, MIB
 
 PORTABLE = ("--engine", "portable")  # which sees only that a library is loaded
 linux = pytest.mark.skipif(sys.platform != "linux", reason="loads ELF libraries")

@@ -18,9 +18,9 @@ from kernel_samples import FORMS, RESERVED, SAMPLES, sample
 from support import whyoom
 
 from whyoom import WhyoomError
+from whyoom.cli.workflows.scan import scan
 from whyoom.importers import binaries
 from whyoom.importers.binaries.names import readable
-from whyoom.workflows.scan import scan
 
 MAGIC = bytes.fromhex("50ed55ba")
 PTX = b""".version 8.0\r\n.target sm_75\r\n.func (.param .b32 out) ping(.param .b32 a);

@@ -6,8 +6,8 @@ import sys
 import textwrap
 from pathlib import Path
 
-from whyoom.runtime.write_guard import programs
-from whyoom.runtime.write_guard.plan import SYSTEM, Plan
+from whyoom.runtime.process.write_guard import programs
+from whyoom.runtime.process.write_guard.plan import SYSTEM, Plan
 
 
 def snapshot(folder):
@@ -33,7 +33,7 @@ def run(code, cwd, scratch=None, **variables):
     env |= {name: str(value) for name, value in variables.items()}
     if scratch:
         startup = f"""
-            from whyoom.runtime import write_guard as guard
+            from whyoom.runtime.process import write_guard as guard
             guard.switch_off_uploads()
             guard.install({str(scratch)!r}, guard.Plan.load({str(scratch)!r}))
         """

@@ -6,8 +6,8 @@ import statistics
 import pytest
 from support import ROOT
 
-from whyoom.catalog import gpus, overheads
-from whyoom.units import MIB
+from whyoom.core.catalog import gpus, overheads
+from whyoom.core.units import MIB
 
 COMPARE = runpy.run_path(str(ROOT / "benchmarks/real_gpu/compare.py"))
 

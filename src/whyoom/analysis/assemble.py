@@ -5,21 +5,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from whyoom.analysis import causes, devices, doubts, ending, host, knobs, other_cards, recorded, rollout_cache, skipped
+from whyoom.analysis import causes
 from whyoom.analysis.advice import by_library, next_command
-from whyoom.analysis.attribution import relative
 from whyoom.analysis.causes.runs import kernel_stack
 from whyoom.analysis.charts import of_runs
+from whyoom.analysis.evidence import knobs, recorded, rollout_cache
 from whyoom.analysis.evidence import run as evidence
+from whyoom.analysis.evidence.attribution import relative
+from whyoom.analysis.evidence.card_run import Run
+from whyoom.analysis.host_memory import host
 from whyoom.analysis.host_memory.use import Use, measure
-from whyoom.analysis.run import Run
-from whyoom.analysis.timeline import Process, Timeline, build, make_fatal
-from whyoom.analysis.verdict import WORST_FIRST, judge, unbounded, worst
-from whyoom.capture.events import Callers, Simulated
-from whyoom.capture.reader import Capture, collector_paused
+from whyoom.analysis.replay.timeline import Process, Timeline, build, make_fatal
+from whyoom.analysis.verdict import WORST_FIRST, devices, doubts, ending, judge, other_cards, skipped, unbounded, worst
+from whyoom.core.capture.events import Callers, Simulated
+from whyoom.core.capture.reader import Capture, collector_paused
+from whyoom.core.units import format_size
 from whyoom.report import Doubt, Report
 from whyoom.report.host import Host
-from whyoom.units import format_size
 
 _ALL_FITS = "What ran fits, but"
 _OPERATOR = re.compile(r"\b(\w+::\w+(?:\.\w+)?)")

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from whyoom.core.units import format_size
 from whyoom.report import Report, Tensors
 from whyoom.report.comparison import Comparison, Difference
-from whyoom.units import format_size
 
 _TOTALS = {
     "needed": "needed",

@@ -2,8 +2,8 @@
 
 from whyoom.analysis.assemble import Analysis, of_timeline
 from whyoom.analysis.host_memory.use import Measuring
-from whyoom.analysis.timeline import Builder
-from whyoom.capture.reader import Growing, collector_paused
+from whyoom.analysis.replay.timeline import Builder
+from whyoom.core.capture.reader import Growing, collector_paused
 
 
 class Following:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from whyoom.analysis import causes
 from whyoom.analysis.evidence import Evidence, shares
 from whyoom.analysis.verdict import Seen, judge
+from whyoom.core.units import MIB, format_size
 from whyoom.importers.snapshots.history import History, Moment
 from whyoom.importers.snapshots.stacks import Maker, Makers
 from whyoom.report import Device, Finding, Holder, Oom, Report, Role, Tensors
-from whyoom.units import MIB, format_size
 
 _HOLDERS = 6
 _NOTABLE_GAPS = 256 * MIB  # a job that never failed needs no remedy for less, whatever share of its cache that is

@@ -5,7 +5,7 @@ import os
 import sys
 
 import whyoom
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
 
 WRONG_CALL = 2
 INTERRUPTED = 130
@@ -29,7 +29,7 @@ def main(arguments: list[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except WhyoomError as error:
-        from whyoom.reporters.terminal import printable
+        from whyoom.report.terminal import printable
 
         print(f"whyoom: {printable(str(error))}", file=sys.stderr)
         return WRONG_CALL

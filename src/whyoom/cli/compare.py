@@ -2,8 +2,8 @@
 
 from whyoom.cli.parsing import Parser
 from whyoom.cli.printing import deliver
-from whyoom.workflows import outputs
-from whyoom.workflows.compare import compare
+from whyoom.cli.workflows import outputs
+from whyoom.cli.workflows.compare import compare
 
 
 def main(arguments: list[str]) -> int:

@@ -4,8 +4,8 @@ import sys
 
 from whyoom.cli.parsing import Parser
 from whyoom.cli.printing import deliver
-from whyoom.workflows import outputs
-from whyoom.workflows.explain import STDIN, read
+from whyoom.cli.workflows import outputs
+from whyoom.cli.workflows.explain import STDIN, read
 
 
 def main(arguments: list[str]) -> int:

@@ -2,8 +2,8 @@
 
 from whyoom.cli.parsing import Parser
 from whyoom.cli.printing import conclude
-from whyoom.workflows import fit
-from whyoom.workflows.options import Options
+from whyoom.cli.workflows import fit
+from whyoom.cli.workflows.options import Options
 
 
 def main(arguments: list[str]) -> int:

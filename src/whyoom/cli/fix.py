@@ -5,8 +5,8 @@ import sys
 from whyoom.cli import INTERRUPTED
 from whyoom.cli.parsing import Parser
 from whyoom.cli.printing import conclude
-from whyoom.reporters.terminal import print_report
-from whyoom.workflows import fix, outputs
+from whyoom.cli.workflows import fix, outputs
+from whyoom.report.terminal import print_report
 
 
 def main(arguments: list[str]) -> int:

@@ -2,11 +2,11 @@
 
 import json
 
-from whyoom.capture.events import Card
-from whyoom.catalog import gpus, overheads
 from whyoom.cli.parsing import Parser
-from whyoom.units import format_size
-from whyoom.workflows import outputs
+from whyoom.cli.workflows import outputs
+from whyoom.core.capture.events import Card
+from whyoom.core.catalog import gpus, overheads
+from whyoom.core.units import format_size
 
 _ROW = "{:<16}{:<37}{:>9}{:>9}{:>8}"
 

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any, NoReturn
 
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
 
 _SHIELD = "\0"  # no real argument can hold it
 
@@ -35,7 +35,6 @@ class Parser(argparse.ArgumentParser):
         add = self.add_argument_group("the simulation").add_argument
         if verify:
             add("--verify", action="store_true", help="try each piece of advice in a further run")
-        add("--engine", choices=["driver", "portable"], help="default: driver beside a CUDA build of torch on Linux")
         add("--full", action="store_true", help="run the script to its end")
         add("--raise-oom", action="store_true", help="raise torch.OutOfMemoryError as CUDA does, not carry on")
         add("--allow-writes", action="store_true", help="let the script change files (default: a scratch folder)")

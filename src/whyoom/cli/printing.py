@@ -4,13 +4,13 @@ import sys
 from typing import TYPE_CHECKING
 
 from whyoom.cli import INTERRUPTED
+from whyoom.cli.workflows import outputs
+from whyoom.cli.workflows.options import FilePath, Options
 from whyoom.report import Report
-from whyoom.reporters.terminal import print_report
-from whyoom.workflows import outputs
-from whyoom.workflows.options import FilePath, Options
+from whyoom.report.terminal import print_report
 
 if TYPE_CHECKING:
-    from whyoom.workflows.running import Result
+    from whyoom.cli.workflows.running import Result
 
 
 def conclude(result: "Result", options: Options) -> int:

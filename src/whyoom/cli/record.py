@@ -1,8 +1,8 @@
 """Run a script on the real GPU, and say where its memory goes. Options come before the script."""
 
 from whyoom.cli.parsing import Parser
-from whyoom.workflows import record
-from whyoom.workflows.options import Options
+from whyoom.cli.workflows import record
+from whyoom.cli.workflows.options import Options
 
 
 def main(arguments: list[str]) -> int:

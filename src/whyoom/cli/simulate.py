@@ -1,8 +1,8 @@
 """Run a script on a simulated GPU, and say whether it fits and why. Options come before the script."""
 
 from whyoom.cli.parsing import Parser
-from whyoom.workflows import simulate
-from whyoom.workflows.options import Options
+from whyoom.cli.workflows import simulate
+from whyoom.cli.workflows.options import Options
 
 
 def main(arguments: list[str]) -> int:

@@ -4,8 +4,8 @@ import ast
 import re
 from collections.abc import Iterator
 
-from whyoom.analysis import leftovers
-from whyoom.analysis.timeline import Place
+from whyoom.analysis.evidence import leftovers
+from whyoom.analysis.replay.timeline import Place
 from whyoom.fixing.scene import Scene
 from whyoom.fixing.source import Source, last_name, lines_of
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from whyoom.changes import Change, with_flags
+from whyoom.core.changes import Change, with_flags
 from whyoom.fixing import notebooks
 
 

@@ -11,13 +11,13 @@ from functools import cached_property
 from operator import mul
 from typing import NamedTuple
 
-from whyoom.analysis import leftovers
-from whyoom.analysis.host import CUDA_LIBRARIES
+from whyoom.analysis.evidence import leftovers
+from whyoom.analysis.evidence.card_run import Run
+from whyoom.analysis.host_memory.host import CUDA_LIBRARIES
 from whyoom.analysis.host_memory.use import Line, Use
-from whyoom.analysis.run import Run
-from whyoom.analysis.timeline import Process, Request
+from whyoom.analysis.replay.timeline import Process, Request
 from whyoom.analysis.verdict import total_bound
-from whyoom.capture.events import Site
+from whyoom.core.capture.events import Site
 
 _MOMENTS, _PARTS = 48, 600
 _PACKED = 1.02  # reserved for each allocated byte, with expandable segments

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from whyoom.changes import Change
+from whyoom.core.changes import Change
 from whyoom.fixing.job import Job, Spelling, UnspellableError
 from whyoom.fixing.levers import Lever, Step
 from whyoom.fixing.paper import Effect, Paper

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from whyoom.analysis.assemble import Analysis
-from whyoom.analysis.timeline import Process
-from whyoom.capture import events
-from whyoom.capture.events import Callers, Module
+from whyoom.analysis.replay.timeline import Process
+from whyoom.core.capture import events
+from whyoom.core.capture.events import Callers, Module
+from whyoom.core.units import MIB
 from whyoom.fixing import notebooks
 from whyoom.fixing.job import Job, UnspellableError
 from whyoom.fixing.paper import Paper
 from whyoom.fixing.source import Source
-from whyoom.units import MIB
 
 Place = tuple[str, int]  # a file's real path, and a line
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from whyoom import integrations
-from whyoom.capture import events
+from whyoom.core.capture import events
 from whyoom.fixing.job import Edit, Export, Flag, Spelling, UnspellableError
 from whyoom.fixing.scene import Scene
 from whyoom.fixing.source import SCOPES, Source, keyword, last_name, whole_number

@@ -3,8 +3,8 @@
 import re
 from typing import Literal
 
-from whyoom.errors import WhyoomError
-from whyoom.inputs import Input
+from whyoom.core.errors import WhyoomError
+from whyoom.core.inputs import Input
 
 _CAPTURE = re.compile(rb"\W{0,8}format\W{1,8}whyoom-capture")
 # Protocols from 2 on have a mark. The older ones start with a container or with a global.

@@ -7,7 +7,7 @@ import shlex
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
 from whyoom.launch import commands, guard, programs
 
 _GATEWAYS = ("ssh", "docker", "podman", "kubectl")

@@ -13,7 +13,7 @@ import sys
 import sysconfig
 from typing import Literal
 
-from whyoom.changes import Change, flag_value, with_flags
+from whyoom.core.changes import Change, flag_value, with_flags
 
 Kind = Literal["python", "notebook", "shell", "program"]
 

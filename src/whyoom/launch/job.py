@@ -12,16 +12,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from whyoom.capture.events import Doubt, Ended, Event, Note, Outcome
-from whyoom.capture.writer import Writer
-from whyoom.changes import Change
+from whyoom.core import dismissals
+from whyoom.core.capture.events import Doubt, Ended, Event, Note, Outcome
+from whyoom.core.capture.writer import Writer
+from whyoom.core.changes import Change
+from whyoom.core.settings import FLUSH_SECONDS, Settings
 from whyoom.launch import commands, processes, programs, terminal
 from whyoom.launch.guard import aftermath
 from whyoom.launch.keeper import Keeper
 from whyoom.launch.strays import Strays
 from whyoom.launch.tail import Tail
-from whyoom.runtime.process import dismissals
-from whyoom.runtime.process.settings import FLUSH_SECONDS, Settings
 
 Reason = Literal["exited", "stopped", "timed-out", "interrupted"]
 

@@ -16,8 +16,8 @@ import sys
 
 import psutil
 
+from whyoom.core.settings import NO_STAGE_YET, STAGE, VARIABLE, Settings
 from whyoom.launch import guard, processes, programs, terminal
-from whyoom.runtime.process.settings import NO_STAGE_YET, STAGE, VARIABLE, Settings
 
 _POLL_SECONDS = 0.02
 _STRAGGLER_SECONDS = 1.0  # workers often notice only now that the script has gone

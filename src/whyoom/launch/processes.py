@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 import psutil
 
-from whyoom.runtime.process.settings import VARIABLE
+from whyoom.core.settings import VARIABLE
 
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 2.0

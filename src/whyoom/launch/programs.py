@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from whyoom.runtime.process.settings import Settings
+from whyoom.core.settings import Settings
 
 # They would start the job for real, on another machine.
 SUBMITTERS = ("sbatch", "srun", "salloc", "qsub", "bsub")
@@ -18,7 +18,7 @@ def provide(settings: Settings, path: str) -> str:
         return path
     folder = Path(settings.folder, "bin")
     folder.mkdir(exist_ok=True)
-    _write(folder / "nvidia-smi", _running_module(settings, "whyoom.runtime.nvml.smi"))
+    _write(folder / "nvidia-smi", _running_module(settings, "whyoom.runtime.device.nvml.smi"))
     for name in SUBMITTERS:
         if shutil.which(name, path=path):
             _write(folder / name, f'echo "whyoom: {refusal(name)}" >&2\n: > "$0.refused"\nexit 1')

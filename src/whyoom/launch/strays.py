@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import psutil
 
-from whyoom.runtime.process.settings import Settings
+from whyoom.core.settings import Settings
 
 _SECONDS = 0.4  # between looks; importing torch takes longer
 _STARTING_SECONDS = 30

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from typing import Any, BinaryIO
 
-from whyoom.capture.events import CODES, PROCESS_CODE, Alloc, Ended, Free, Outside, Phase, Started
+from whyoom.core.capture.events import CODES, PROCESS_CODE, Alloc, Ended, Free, Outside, Phase, Started
 
 _CHUNK = 1 << 20
 

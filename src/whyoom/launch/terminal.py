@@ -10,7 +10,7 @@ import termios
 import time
 from collections.abc import Iterator
 
-from whyoom.units import format_size
+from whyoom.core.units import format_size
 
 _STDIN, _STDERR = 0, 2
 _SAVE_CURSOR, _RESTORE_CURSOR = "\x1b7", "\x1b8"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
 
 
 def refusal(module: nn.Module, reason: str) -> WhyoomError:

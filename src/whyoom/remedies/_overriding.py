@@ -11,7 +11,7 @@ from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
 
 # Called as around(the object, its own bound method, *args, **kwargs).
 Around = Callable[..., Any]

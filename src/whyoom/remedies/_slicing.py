@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
 from whyoom.remedies import _guards
 from whyoom.remedies._guards import refusal
 from whyoom.remedies._nested import Path, leaves, replaced

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
 from whyoom.remedies import _guards
 from whyoom.remedies._overriding import override
 from whyoom.remedies.chunking import unwrapped

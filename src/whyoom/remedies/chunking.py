@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
 from whyoom.remedies._guards import check_batch_norm, refusal
 from whyoom.remedies._overriding import override
 from whyoom.remedies._slicing import Slicer

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import whyoom
-from whyoom.changes import Change
+from whyoom.core.changes import Change
 from whyoom.report.charts import Charts
 from whyoom.report.comparison import Comparison, Difference
 from whyoom.report.fit import Fit, Knob

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from whyoom.changes import Change
+from whyoom.core.changes import Change
 
 _Verdict = Literal["fits", "tight", "oom", "unknown"]
 

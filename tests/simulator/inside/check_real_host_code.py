@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-pytestmark = pytest.mark.skipif("whyoom.runtime.engines.driver" not in sys.modules, reason="needs CUDA's host code")
+pytestmark = pytest.mark.skipif("whyoom.runtime.device" not in sys.modules, reason="needs CUDA's host code")
 
 READERS = {
     "histc": (torch.histc, (100,)),

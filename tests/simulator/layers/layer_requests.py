@@ -18,7 +18,7 @@ from layer_kit import CASES
 
 class Simulated:
     def __init__(self):
-        from whyoom.runtime.engines import usage
+        from whyoom.runtime.device import usage
         from whyoom.runtime.process import session
 
         self.settle, self.events = usage.meter.mark, []
@@ -89,7 +89,7 @@ def measure(recorder, case):
 def main(pattern):
     for path in Path(__file__).parent.glob("cases_*.py"):
         importlib.import_module(path.stem)
-    recorder = Simulated() if "whyoom.runtime.engines.usage" in sys.modules else Real()
+    recorder = Simulated() if "whyoom.runtime.device.usage" in sys.modules else Real()
     gc.disable()
     found = {name: measure(recorder, case) for name, case in CASES.items() if re.search(pattern, name)}
     print("REQUESTS", json.dumps(found))

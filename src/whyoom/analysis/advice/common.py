@@ -1,9 +1,9 @@
 """The advice that several causes share, and the common remedies that people try in vain."""
 
 from whyoom.analysis.evidence import Evidence
-from whyoom.changes import Change
+from whyoom.core.changes import Change
+from whyoom.core.units import format_size
 from whyoom.report import Advice
-from whyoom.units import format_size
 
 SMALLER_BATCH = Advice(text="Use a smaller batch, or shorter or smaller inputs.", changes_results=True)
 NO_GRAD = Advice(

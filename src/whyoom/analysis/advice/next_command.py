@@ -2,7 +2,7 @@
 
 import shlex
 
-from whyoom.capture.events import Header
+from whyoom.core.capture.events import Header
 
 
 def fix(header: Header) -> str | None:

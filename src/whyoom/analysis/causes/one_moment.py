@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from whyoom.analysis.advice import common
 from whyoom.analysis.causes import Claim, Standing, rule
 from whyoom.analysis.evidence import Evidence
+from whyoom.core.units import GIB, format_size
 from whyoom.report import Finding
-from whyoom.units import GIB, format_size
 
 _XPU_BLOCK = 4 * GIB
 _UNSEEN = "A snapshot does not show whether something else holds much of the card; the error's text does."

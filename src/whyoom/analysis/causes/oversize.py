@@ -6,8 +6,8 @@ from dataclasses import replace
 from whyoom.analysis.advice import common
 from whyoom.analysis.causes import Claim, Standing, rule
 from whyoom.analysis.evidence import Evidence
+from whyoom.core.units import format_size
 from whyoom.report import Finding
-from whyoom.units import format_size
 
 
 @rule
@@ -23,7 +23,7 @@ def larger_than(size: int, capacity: int | None) -> Finding | None:
     """A card whose capacity is not known may be the largest in common use."""
     if capacity:
         return finding(size, f"the whole card ({format_size(capacity)})") if size > capacity else None
-    from whyoom.catalog import gpus
+    from whyoom.core.catalog import gpus
 
     return finding(size, "any common card") if all(size > card.capacity for card in gpus.common()) else None
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from whyoom.analysis.advice import common
 from whyoom.analysis.causes import Claim, Standing, is_large, rule, waste
 from whyoom.analysis.evidence import Evidence
+from whyoom.core.units import GIB, format_size
 from whyoom.report import Finding
-from whyoom.units import GIB, format_size
 
 _MANY_WORKERS = 3
 

@@ -10,7 +10,7 @@ from whyoom.report import Device, Report
 from whyoom.report.charts import CardCharts, Charts, Course, SegmentMap
 
 if TYPE_CHECKING:
-    from whyoom.analysis.run import Run
+    from whyoom.analysis.evidence.card_run import Run
     from whyoom.importers.snapshots.history import History
 
 # For all cards together.

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from whyoom.analysis import roles
 from whyoom.analysis.charts import segments
 from whyoom.analysis.charts.thinning import Levels, Thinned
-from whyoom.analysis.recorded import RecordedRun
-from whyoom.analysis.replay import Conditions, Replayer, Replaying
-from whyoom.analysis.run import Run
-from whyoom.analysis.timeline import Process, Request
-from whyoom.capture.events import Site
+from whyoom.analysis.evidence import roles
+from whyoom.analysis.evidence.card_run import Run
+from whyoom.analysis.evidence.recorded import RecordedRun
+from whyoom.analysis.replay.card import Conditions, Replayer, Replaying
+from whyoom.analysis.replay.timeline import Process, Request
+from whyoom.core.capture.events import Site
+from whyoom.core.units import format_size
 from whyoom.report import Role
 from whyoom.report.charts import Course, Ramp, SegmentMap, Stretch
-from whyoom.units import format_size
 
 _BEYOND_THE_CARD = 1.5  # how far a forecast is drawn
 

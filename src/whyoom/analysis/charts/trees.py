@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-from whyoom.analysis.attribution import total
+from whyoom.analysis.evidence.attribution import total
 from whyoom.report import Tensors
 from whyoom.report.charts import Node
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from whyoom.core.units import MIB
 from whyoom.report import Basis, Holder, Share, Verdict
-from whyoom.units import MIB
 
 ROUNDING = 16 * MIB  # of a few figures in a message, which have two decimals of GiB
 

@@ -1,8 +1,8 @@
 """Who holds the card at a failure, as far as a message's figures tell."""
 
 from whyoom.analysis.evidence import ROUNDING, Evidence
+from whyoom.core.units import GIB, MIB
 from whyoom.importers.logs import Failure
-from whyoom.units import GIB, MIB
 
 # The most that an ordinary CUDA context takes, with every kernel loaded at the start and with lazy loading.
 _EAGER_CONTEXT, _LAZY_CONTEXT = GIB, 640 * MIB

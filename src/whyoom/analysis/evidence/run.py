@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from whyoom.analysis import attribution, leftovers
-from whyoom.analysis.evidence import Evidence
-from whyoom.analysis.roles import Live
-from whyoom.analysis.run import Run
-from whyoom.analysis.timeline import UNKNOWN_SITE, Request
-from whyoom.capture.events import Fraction
+from whyoom.analysis.evidence import Evidence, attribution, leftovers
+from whyoom.analysis.evidence.card_run import Run
+from whyoom.analysis.evidence.roles import Live
+from whyoom.analysis.replay.timeline import UNKNOWN_SITE, Request
+from whyoom.core.capture.events import Fraction
 from whyoom.report import Holder, Role
 
 

@@ -2,8 +2,8 @@
 
 from whyoom.analysis.host_memory import advice
 from whyoom.analysis.host_memory.use import Growth, Line, Use
+from whyoom.core.units import GIB, format_size
 from whyoom.report import Finding, Oom
-from whyoom.units import GIB, format_size
 
 HORIZON = 1_000_000  # steps, for growth with no known end
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from whyoom.analysis.advice import by_library
-from whyoom.analysis.attribution import relative
-from whyoom.capture import events
-from whyoom.capture.reader import Capture
+from whyoom.analysis.evidence.attribution import relative
+from whyoom.core.capture import events
+from whyoom.core.capture.reader import Capture
 
 
 @dataclass(frozen=True)

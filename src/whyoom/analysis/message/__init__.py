@@ -8,11 +8,11 @@ from whyoom.analysis.evidence import message as evidence
 from whyoom.analysis.message import engines, likely, ranks, words
 from whyoom.analysis.message.commands import next_command
 from whyoom.analysis.verdict import Seen, judge
+from whyoom.core.units import format_size
 from whyoom.importers import paths
 from whyoom.importers.logs import Failure, Log
 from whyoom.importers.logs.failure import Frame
 from whyoom.report import Device, Finding, Oom, Report, Share
-from whyoom.units import format_size
 
 _MOST_CARDS = 64
 

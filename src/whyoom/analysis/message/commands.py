@@ -5,10 +5,10 @@ import shlex
 
 from whyoom.analysis.message import engines
 from whyoom.analysis.message.likely import likely_card
+from whyoom.core.units import MIB
 from whyoom.importers import paths
 from whyoom.importers.logs import Failure
 from whyoom.report import Finding
-from whyoom.units import MIB
 
 _WITH_SPARSE_KERNELS = re.compile(r"\b(spconv|mmcv|mmdet3d|pcdet)[/\\]")
 _SAME_CAPACITY = 64 * MIB

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from whyoom.analysis.advice import common
+from whyoom.core.units import format_size
 from whyoom.importers import paths
 from whyoom.importers.logs import Failure
 from whyoom.report import Advice, Finding
-from whyoom.units import format_size
 
 _SPLIT = Advice(text="Split the model over more cards, with tensor parallelism.", changes_results=False)
 _QUANTIZE = Advice(text="Use a quantized model, or an 8-bit cache.", code="--kv-cache-dtype fp8", changes_results=True)

@@ -1,9 +1,9 @@
 """What a message shows when it is the host that ran short: of RAM, of shared memory, or of one of its limits."""
 
 from whyoom.analysis.advice import common
+from whyoom.core.units import MIB, format_size
 from whyoom.importers.logs import Failure
 from whyoom.report import Advice, Finding
-from whyoom.units import MIB, format_size
 
 _ALWAYS_ROOM_FOR = 64 * MIB  # a mapping takes no RAM until it is used, so a smaller one is refused only by count
 

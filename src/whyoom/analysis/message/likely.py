@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from whyoom.analysis.advice import common
+from whyoom.core.units import GIB, KIB
 from whyoom.importers.logs import Failure
 from whyoom.report import Finding
-from whyoom.units import GIB, KIB
 
 if TYPE_CHECKING:
-    from whyoom.capture.events import Card
+    from whyoom.core.capture.events import Card
 
 _SAME_CARD = 0.03  # totals move by this much with driver, ECC and system
 _SPCONV_STACK = 64 * KIB  # 4096 x 4 ints for each thread, in its get_indice_pairs
@@ -20,7 +20,7 @@ def likely_card(failure: Failure) -> "Card | None":
     capacity = failure.capacity
     if not capacity or failure.speaker != "CUDA":
         return None
-    from whyoom.catalog import gpus
+    from whyoom.core.catalog import gpus
 
     for cards in (gpus.common(), gpus.known()):
         card = min(cards, key=lambda card: abs(card.capacity - capacity))

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from whyoom.analysis.evidence import message as evidence
+from whyoom.core.units import GIB, format_size
 from whyoom.importers.logs import Failure
 from whyoom.report import Advice, Finding
-from whyoom.units import GIB, format_size
 
 _ALIKE = 0.03  # ranks do the same work, and so hold the same
 _TO_THE_HOST = Advice(

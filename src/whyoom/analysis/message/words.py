@@ -3,9 +3,9 @@
 from whyoom.analysis.advice import common
 from whyoom.analysis.causes import oversize
 from whyoom.analysis.message import engines, host
+from whyoom.core.units import format_size
 from whyoom.importers.logs import Failure
 from whyoom.report import Advice, Finding
-from whyoom.units import format_size
 
 _NO_FIGURES = "The text does not say what holds the card: this job's tensors, its cache, or other processes."
 _UNKNOWN = {

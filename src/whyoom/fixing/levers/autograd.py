@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator
 from itertools import takewhile
 
-from whyoom.analysis import leftovers
-from whyoom.analysis.roles import Live
-from whyoom.analysis.timeline import Process, Request, Span
+from whyoom.analysis.evidence import leftovers
+from whyoom.analysis.evidence.roles import Live
+from whyoom.analysis.replay.timeline import Process, Request, Span
 from whyoom.fixing import containers
 from whyoom.fixing.job import Spelling, UnspellableError
 from whyoom.fixing.levers import EDIT, Lever, Step, where_spellable

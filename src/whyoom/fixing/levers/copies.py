@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from whyoom.analysis.roles import Live
-from whyoom.analysis.timeline import Request
+from whyoom.analysis.evidence.roles import Live
+from whyoom.analysis.replay.timeline import Request
 from whyoom.fixing.job import Edit, Spelling
 from whyoom.fixing.levers import Lever, Step, where_spellable
 from whyoom.fixing.paper import Effect, Moment

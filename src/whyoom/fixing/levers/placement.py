@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from whyoom.analysis import leftovers
+from whyoom.analysis.evidence import leftovers
 from whyoom.fixing import containers
 from whyoom.fixing.job import Edit, Spelling, UnspellableError
 from whyoom.fixing.levers import Lever, Step, where_spellable

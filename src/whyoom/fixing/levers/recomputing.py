@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 
-from whyoom.capture.events import Cut, Module
+from whyoom.core.capture.events import Cut, Module
 from whyoom.fixing.job import Spelling
 from whyoom.fixing.levers import EDIT, Lever, Step, where_spellable
 from whyoom.fixing.paper import Effect, Moment, Part

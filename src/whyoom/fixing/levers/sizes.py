@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from itertools import pairwise
 
 from whyoom import integrations
-from whyoom.analysis import leftovers
+from whyoom.analysis.evidence import leftovers
 from whyoom.analysis.host_memory.use import Line
 from whyoom.fixing import settings
 from whyoom.fixing.levers import EDIT, Lever, Step, where_spellable

@@ -6,7 +6,7 @@ import os
 import platform
 from collections.abc import Iterator
 
-from whyoom.capture.events import Configure
+from whyoom.core.capture.events import Configure
 from whyoom.fixing import settings
 from whyoom.fixing.job import Spelling
 from whyoom.fixing.levers import EDIT, Lever, Step, where_spellable

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
 from whyoom.importers.binaries import cubin, elf, fatbin, ptx
 from whyoom.importers.binaries.region import Corrupt, Region
 

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
 
 _COMPILED = re.compile(r"\.(so(\.\d+)*|cubin|fatbin|ptx)$")
 

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from whyoom.core.inputs import Input
 from whyoom.importers.logs import excerpts, lines, tracebacks, wordings
 from whyoom.importers.logs.failure import Failure, Frame
-from whyoom.inputs import Input
 
 __all__ = ["Failure", "Log", "read", "read_text"]
 

@@ -4,9 +4,9 @@ import codecs
 import itertools
 from collections.abc import Iterator
 
-from whyoom.errors import WhyoomError
-from whyoom.inputs import Input
-from whyoom.units import KIB
+from whyoom.core.errors import WhyoomError
+from whyoom.core.inputs import Input
+from whyoom.core.units import KIB
 
 READ_WHOLE = 512 * KIB
 _BEFORE, _AFTER = 48 * KIB, 24 * KIB  # room for a deep traceback, and for other ranks

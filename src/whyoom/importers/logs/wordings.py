@@ -11,8 +11,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from whyoom.core.units import GIB
 from whyoom.importers.logs.failure import ON_HOST, Failure, Kind
-from whyoom.units import GIB
 
 _NOISE = re.compile(r"[^a-z0-9.,;:()=/]+|(?<!\d)/(?!\d)")
 _NUMBER = r"(?<!\d)(?:\d{1,3}(?:,\d{3}){1,7}(?:\.\d{1,9})?|\d{1,24}(?:[.,]\d{1,9}|\.)?(?:e\d\d)?)"

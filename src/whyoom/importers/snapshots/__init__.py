@@ -1,10 +1,10 @@
 """PyTorch's memory snapshots: `unpickling` loads one, `layout` checks it, and `history` follows its trace."""
 
-from whyoom.capture.reader import collector_paused
-from whyoom.errors import WhyoomError
+from whyoom.core.capture.reader import collector_paused
+from whyoom.core.errors import WhyoomError
+from whyoom.core.inputs import Input
 from whyoom.importers.snapshots import layout, unpickling
 from whyoom.importers.snapshots.history import History, history
-from whyoom.inputs import Input
 
 __all__ = ["History", "read"]
 

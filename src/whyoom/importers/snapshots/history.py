@@ -8,7 +8,7 @@ from bisect import bisect_left, bisect_right, insort
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from whyoom.allocator.options import LARGEST_SMALL, Options
+from whyoom.core.allocator.options import LARGEST_SMALL, Options
 from whyoom.importers.snapshots.layout import Entry, Recording
 from whyoom.importers.snapshots.unpickling import Refused
 

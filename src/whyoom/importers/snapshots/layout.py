@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from whyoom.allocator.options import Options
+from whyoom.core.allocator.options import Options
 from whyoom.importers.snapshots.unpickling import Refused
 
 MOST_DEVICES = 256

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from whyoom.units import MIB
+from whyoom.core.units import MIB
 
 DEEPEST = 64  # containers that are being filled at once
 LONGEST_TEXT = MIB

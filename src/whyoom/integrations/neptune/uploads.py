@@ -3,7 +3,7 @@
 import os
 
 from whyoom.runtime.process.imports import after_import
-from whyoom.runtime.write_guard import uploads
+from whyoom.runtime.process.write_guard import uploads
 
 
 def install() -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from whyoom.capture.events import Module
+from whyoom.core.capture.events import Module
 from whyoom.fixing.job import Spelling, UnspellableError
 from whyoom.fixing.levers import Lever, Step, recomputing, where_spellable
 from whyoom.fixing.paper import Effect, Part

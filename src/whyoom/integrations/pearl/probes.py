@@ -1,6 +1,6 @@
 """Marks an agent's acting and learning."""
 
-from whyoom.runtime.probes import phases
+from whyoom.runtime.observe import phases
 
 
 def install() -> None:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
 from whyoom.remedies._guards import check_batch_norm, refusal
 from whyoom.remedies._overriding import override
 from whyoom.remedies._slicing import Slicer

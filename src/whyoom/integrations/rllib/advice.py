@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from whyoom.analysis.attribution import MODEL_STATE, total
-from whyoom.analysis.run import Run
-from whyoom.analysis.timeline import Process, Request
-from whyoom.units import format_size
+from whyoom.analysis.evidence.attribution import MODEL_STATE, total
+from whyoom.analysis.evidence.card_run import Run
+from whyoom.analysis.replay.timeline import Process, Request
+from whyoom.core.units import format_size
 
 _SPARE = 0.9  # a card that is nearly full fails by fragmentation
 _WORKSPACES = ("workspace", "optional")

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from whyoom.analysis import leftovers
+from whyoom.analysis.evidence import leftovers
 from whyoom.fixing.job import Spelling, UnspellableError
 from whyoom.fixing.levers import Lever, Step, autograd, recomputing, where_spellable
 from whyoom.fixing.paper import Part

@@ -1,6 +1,6 @@
 """Runners and learners are actors, and each of those processes marks its own phases."""
 
-from whyoom.runtime.probes import phases
+from whyoom.runtime.observe import phases
 
 _PHASES = (
     ("env.single_agent_env_runner", "SingleAgentEnvRunner", "sample", "rollout"),

@@ -20,7 +20,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.models.base import ActorCriticEncoder, Encoder, StatefulActorCriticEncoder
 from torch import nn
 
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
 from whyoom.remedies._guards import check_batch_norm
 from whyoom.remedies._overriding import override
 from whyoom.remedies._slicing import Slicer

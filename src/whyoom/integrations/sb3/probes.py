@@ -3,7 +3,7 @@
 from types import ModuleType
 from typing import Any
 
-from whyoom.runtime.probes import phases
+from whyoom.runtime.observe import phases
 from whyoom.runtime.process import patches
 from whyoom.runtime.process.imports import after_import
 

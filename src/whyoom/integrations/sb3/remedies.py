@@ -14,7 +14,7 @@ from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.preprocessing import get_obs_shape
 from torch import nn
 
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
 from whyoom.remedies import _guards
 from whyoom.remedies._frames import CURRENT, NEXT, Array, Observations, Side
 from whyoom.remedies._overriding import override

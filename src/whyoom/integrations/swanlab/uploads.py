@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from whyoom.runtime.process.imports import after_import
-from whyoom.runtime.write_guard import uploads
+from whyoom.runtime.process.write_guard import uploads
 
 
 def install() -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from whyoom.runtime.process import patches
 from whyoom.runtime.process.imports import after_import
-from whyoom.runtime.write_guard import uploads
+from whyoom.runtime.process.write_guard import uploads
 
 _REMOTES = ("space_id", "server_url", "dataset_id", "bucket_id", "webhook_url")
 

@@ -1,6 +1,6 @@
 """Trainer keeps the logits of a whole evaluation."""
 
-from whyoom.analysis.attribution import mostly
+from whyoom.analysis.evidence.attribution import mostly
 from whyoom.analysis.host_memory.use import Line
 from whyoom.report import Advice, Tensors
 

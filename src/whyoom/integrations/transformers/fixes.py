@@ -5,7 +5,7 @@ import importlib.util
 import re
 from collections.abc import Iterator
 
-from whyoom.capture.events import Knob
+from whyoom.core.capture.events import Knob
 from whyoom.fixing import settings
 from whyoom.fixing.job import Spelling, UnspellableError
 from whyoom.fixing.levers import EDIT, Lever, Step, switches, where_spellable

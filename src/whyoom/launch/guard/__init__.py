@@ -13,12 +13,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import get_args
 
-from whyoom.errors import WhyoomError
+from whyoom.core.errors import WhyoomError
+from whyoom.core.settings import Settings, cache_folder
 from whyoom.launch import commands
 from whyoom.launch.guard import landlock, mounts
-from whyoom.runtime.process.settings import Settings, cache_folder
-from whyoom.runtime.write_guard import plan as places
-from whyoom.runtime.write_guard.plan import Guard, Plan
+from whyoom.runtime.process.write_guard import plan as places
+from whyoom.runtime.process.write_guard.plan import Guard, Plan
 
 UNENFORCED = (
     "This system cannot enforce the guard on files. Python's writes go to a scratch folder, "
@@ -54,7 +54,7 @@ def start(command: list[str], environment: dict[str, str], settings: Settings) -
         outputs = [path for path in paths if any(os.access(each, os.W_OK) for each in (path, os.path.dirname(path)))]
         with contextlib.suppress(subprocess.SubprocessError):  # whatever `enter` raised
             return spawn(lambda: mounts.enter(settings.folder, plan, outputs, settings.patched))
-    from whyoom.runtime.write_guard import programs
+    from whyoom.runtime.process.write_guard import programs
 
     programs.provide(settings.folder)
     if "landlock" in guards and landlock.version() > 1:
@@ -81,7 +81,7 @@ def _plan(command: list[str], settings: Settings) -> Plan:
     shared = [os.path.join(temp, name) for temp in places.temps(os.environ) for name in ("ray", ".X11-unix")]
     others = [path for path in (*workplaces, *shared) if not os.path.islink(path) and os.path.exists(path)]
     real = [*places.SYSTEM, settings.folder, settings.capture, *others]
-    hidden = list(filter(os.path.exists, [_CUDA_DEVICE])) if settings.engine == "driver" else []
+    hidden = list(filter(os.path.exists, [_CUDA_DEVICE]))
     return Plan("overlay", projects, real, list(filter(os.path.isdir, caches)), hidden)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from whyoom.launch.guard import UNENFORCED, mounts
-from whyoom.runtime.write_guard.plan import Plan, is_library_bytecode, is_within, rule_for, temps
+from whyoom.runtime.process.write_guard.plan import Plan, is_library_bytecode, is_within, rule_for, temps
 
 _NAMED = 5
 _MARKS = "/.whyoom-marks/"

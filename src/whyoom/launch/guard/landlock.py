@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from stat import S_ISDIR, S_ISREG
 
 from whyoom.launch.guard.kernel import call
-from whyoom.runtime.write_guard.plan import SYSTEM, Plan, is_within
+from whyoom.runtime.process.write_guard.plan import SYSTEM, Plan, is_within
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _VERSION, _PATH_BENEATH, _NO_NEW_PRIVILEGES = 1, 1, 38

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from whyoom.launch.guard.kernel import call
-from whyoom.runtime.write_guard.plan import SYSTEM, Plan, is_within, rule_for
+from whyoom.runtime.process.write_guard.plan import SYSTEM, Plan, is_within, rule_for
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _BIND, _RECURSIVE, _UNBINDABLE, _PRIVATE = 0x1000, 0x4000, 0x20000, 0x40000

@@ -12,8 +12,8 @@ import time
 from stat import S_ISREG, S_ISSOCK
 
 from whyoom.launch.guard.seccomp import Listener, Request
-from whyoom.runtime.write_guard import calls, tree, zones
-from whyoom.runtime.write_guard.plan import Plan, is_library_bytecode, rule_for
+from whyoom.runtime.process.write_guard import calls, tree, zones
+from whyoom.runtime.process.write_guard.plan import Plan, is_library_bytecode, rule_for
 
 _MOST_LISTED = 1000
 _CLOCK_TICK = 0.02  # files are stamped by a coarse clock

@@ -1,5 +1,6 @@
 """The first lines: does it fit, what does it need, and where does it fail?"""
 
+from whyoom.core.units import format_size
 from whyoom.report import Device, Doubt, Oom, Report, Verdict
 from whyoom.report.blocks import (
     Blocks,
@@ -8,7 +9,6 @@ from whyoom.report.blocks import (
     Tone,
 )
 from whyoom.report.sections import cards, host
-from whyoom.units import format_size
 
 _OPENINGS: dict[Verdict, tuple[str, Tone]] = {
     "fits": ("Fits on", "good"),

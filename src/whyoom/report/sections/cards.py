@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from whyoom.core.units import format_size
 from whyoom.report import Device, Finding, Report
 from whyoom.report.blocks import Blocks, Text
-from whyoom.units import format_size
 
 _NAMED = 6
 
@@ -39,7 +39,7 @@ def label_of(report: Report, index: int) -> str:
 
 
 def others(report: Report) -> Blocks:
-    from whyoom.catalog import gpus
+    from whyoom.core.catalog import gpus
 
     if report.fits_on is None or report.host.verdict == "oom" or any(doubt.bound is None for doubt in report.doubts):
         return

@@ -1,5 +1,6 @@
 """Why it does not fit, and what to try."""
 
+from whyoom.core.units import format_size
 from whyoom.report import Finding, Report
 from whyoom.report.blocks import (
     Blocks,
@@ -9,7 +10,6 @@ from whyoom.report.blocks import (
 )
 from whyoom.report.sections import cards
 from whyoom.report.sections.memory import holders
-from whyoom.units import format_size
 
 _OUTCOMES = {"fits": "fits", "tight": "tight", "oom": "still too much", "unknown": "no verdict", None: ""}
 _FURTHER_SHOWN, _ADVICE_SHOWN = 3, 4

@@ -1,5 +1,6 @@
 """The answer of `whyoom fit`: the value, the runs behind it, and the knobs that there are."""
 
+from whyoom.core.units import format_size
 from whyoom.report import Report
 from whyoom.report.blocks import (
     Blocks,
@@ -10,7 +11,6 @@ from whyoom.report.blocks import (
     Trial,
     Trials,
 )
-from whyoom.units import format_size
 
 _VERDICTS: dict[str, tuple[str, Tone]] = {
     "fits": ("fits", "good"),

@@ -2,11 +2,11 @@
 
 import shlex
 
+from whyoom.core.units import format_size
 from whyoom.report import Report
 from whyoom.report.blocks import Blocks, Gap, Headline, Patch, Suggestion, Text
 from whyoom.report.fix import INTERRUPTED, Attempt, Fix
 from whyoom.report.sections import answer as verdicts
-from whyoom.units import format_size
 
 _OUTCOMES = {"fits": "fits", "tight": "too tight to rely on", "oom": "does not fit", "unknown": "no verdict"}
 

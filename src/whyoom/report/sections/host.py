@@ -1,5 +1,6 @@
 """Host memory: a line when it is beside the point, and a list when it is not."""
 
+from whyoom.core.units import GIB, format_size
 from whyoom.report import Report
 from whyoom.report.blocks import (
     Amount,
@@ -8,7 +9,6 @@ from whyoom.report.blocks import (
     Text,
 )
 from whyoom.report.host import Host, HostLine
-from whyoom.units import GIB, format_size
 
 _LINES_SHOWN = 4
 _WORTH_A_LIST = 4 * GIB

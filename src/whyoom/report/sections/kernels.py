@@ -2,6 +2,7 @@
 
 import os
 
+from whyoom.core.units import format_size
 from whyoom.report import Report
 from whyoom.report.blocks import (
     Blocks,
@@ -12,7 +13,6 @@ from whyoom.report.blocks import (
     Table,
     Text,
 )
-from whyoom.units import format_size
 
 _SHOWN = 10
 

@@ -1,5 +1,6 @@
 """Where the memory goes at the peak."""
 
+from whyoom.core.units import format_size
 from whyoom.report import Device, Holder, Report
 from whyoom.report.blocks import (
     Amount,
@@ -10,7 +11,6 @@ from whyoom.report.blocks import (
     Text,
 )
 from whyoom.report.sections import cards
-from whyoom.units import format_size
 
 _MAKERS_SHOWN = 2
 _MODEL_STATE = {"weights": "weights", "gradients": "gradients", "optimizer": "optimizer state"}

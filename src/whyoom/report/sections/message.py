@@ -1,5 +1,6 @@
 """For an error message or a log: the card at the moment of the failure, and what that shows."""
 
+from whyoom.core.units import format_size
 from whyoom.report import Report
 from whyoom.report.blocks import (
     Blocks,
@@ -10,7 +11,6 @@ from whyoom.report.blocks import (
     Text,
     Tone,
 )
-from whyoom.units import format_size
 
 
 def failure(report: Report) -> Blocks:

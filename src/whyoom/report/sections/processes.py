@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from whyoom.core.units import format_size
 from whyoom.report import Process, Report
 from whyoom.report.blocks import (
     Blocks,
@@ -9,7 +10,6 @@ from whyoom.report.blocks import (
     Text,
 )
 from whyoom.report.sections import cards
-from whyoom.units import format_size
 
 _ROWS_SHOWN = 8
 _NAME_WIDTH = 34

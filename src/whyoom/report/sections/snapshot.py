@@ -1,5 +1,6 @@
 """For a PyTorch snapshot: what each device held at its peak, and which lines had made it."""
 
+from whyoom.core.units import format_size
 from whyoom.report import Device, Holder, Report
 from whyoom.report.blocks import (
     Amount,
@@ -8,7 +9,6 @@ from whyoom.report.blocks import (
     Shares,
     Text,
 )
-from whyoom.units import format_size
 
 _DEVICES_DRAWN = 2
 _MAKERS_SHOWN = 2

@@ -9,10 +9,10 @@ import os
 from types import ModuleType
 
 from whyoom import integrations
+from whyoom.core import versions
 from whyoom.runtime.host import checkpoints
 from whyoom.runtime.process import session
 from whyoom.runtime.process.imports import after_import
-from whyoom.runtime.torch_compat import versions
 
 # Before torch 2.2 a storage keeps no attributes. A recording stays off the slower way to a kernel that 2.9 replaced.
 _OLDEST = {"simulate": "2.2", "record": "2.13"}
@@ -21,7 +21,7 @@ _OLDEST = {"simulate": "2.2", "record": "2.13"}
 def install() -> None:
     watch_numpy, watch_torch = _watch_numpy, _watch_torch
     if session.settings.mode == "record":
-        from whyoom.runtime.recorder.safety import guarded
+        from whyoom.runtime.observe.recorder.safety import guarded
 
         watch_numpy, watch_torch = guarded(watch_numpy), guarded(watch_torch)
     elif not os.environ.get(checkpoints.OPT_OUT):

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from whyoom.core.units import MIB
 from whyoom.runtime.host import ledger, lifetimes, origins, pages
 from whyoom.runtime.host.ledger import SIZEABLE
 from whyoom.runtime.process import patches, session
-from whyoom.units import MIB
 
 _CONSTANTS = 64 * MIB
 

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from whyoom.core.units import KIB, MIB
 from whyoom.runtime.process import session
-from whyoom.units import KIB, MIB
 
 if TYPE_CHECKING:
     from torch import Tensor

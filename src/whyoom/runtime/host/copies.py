@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from whyoom.core.units import KIB
 from whyoom.runtime import values
 from whyoom.runtime.host import patterns, tensors
-from whyoom.runtime.torch_compat import kernels
-from whyoom.runtime.torch_compat.kernels import Kernel
-from whyoom.units import KIB
+from whyoom.runtime.process.torch_compat import kernels
+from whyoom.runtime.process.torch_compat.kernels import Kernel
 
 _SMALLEST = 128 * KIB
 _WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from whyoom.core.units import KIB, MIB, format_size
 from whyoom.runtime import values
 from whyoom.runtime.host import copies, pages, patterns
 from whyoom.runtime.host.patterns import ZEROS, Pattern
 from whyoom.runtime.process import patches, session
-from whyoom.runtime.torch_compat.kernels import Around, Kernel, wrap
-from whyoom.units import KIB, MIB, format_size
+from whyoom.runtime.process.torch_compat.kernels import Around, Kernel, wrap
 
 WEIGHTS = 512 * KIB
 CONSTANTS = 64 * MIB

@@ -8,18 +8,17 @@ import atexit
 import contextlib
 import functools
 import os
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import whyoom.capture.writer  # noqa: F401  (a fork while our thread imports it would hang the child)
+import whyoom.core.capture.writer  # noqa: F401  (a fork while our thread imports it would hang the child)
+from whyoom.core.units import GIB, KIB, MIB
 from whyoom.runtime.host import pages
 from whyoom.runtime.host.origins import Origin
 from whyoom.runtime.process import session
-from whyoom.units import GIB, KIB, MIB
 
 SIZEABLE = 512 * KIB  # smaller arrays are in the measured rest
 
@@ -94,7 +93,6 @@ class _Ledger:
     def _measure(self) -> None:
         began = time.thread_time()
         rest = pages.in_use(forked=self._forked)
-        rest -= getattr(sys.modules.get("whyoom.runtime.engines.portable.memory"), "host_bytes", 0)  # simulated values
         for array in self._live:
             address = array.address()
             if address is not None and array.size <= _LARGEST_MEASURED:
@@ -115,7 +113,7 @@ class _Ledger:
         figures = (rest, total, _unfilled(arrays))
         if any(abs(new - old) > MIB + old // 100 for new, old in zip(figures, self._said, strict=True)):
             self._said = figures
-            from whyoom.capture.events import HostUse
+            from whyoom.core.capture.events import HostUse
 
             session.write(HostUse, *figures, _lines(arrays))
             session.flush()

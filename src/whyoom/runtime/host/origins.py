@@ -6,7 +6,7 @@ import re
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from whyoom.runtime.probes import frames
+from whyoom.runtime.process import frames
 
 _FRAMES_SEARCHED = 12
 _NAMES = (

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 
 from whyoom.runtime.host import pages
-from whyoom.runtime.torch_compat.operators import HostGenerator
-from whyoom.runtime.torch_compat.storages import swap_data
+from whyoom.runtime.process.torch_compat.storages import swap_data
 from whyoom.runtime.values import is_dense
 
 _MOST_STRETCHES = 256
@@ -127,7 +126,7 @@ def _tile(pattern: Pattern) -> pages.Tile:
 
 def _pieces(pattern: Pattern) -> Iterator[bytes]:
     """Small ones, since a fill of the whole could itself be large enough to come back here."""
-    generator = HostGenerator().manual_seed(pattern.seed)
+    generator = torch.Generator().manual_seed(pattern.seed)
     options = {} if pattern.method == "fill_" else {"generator": generator}
     for _ in range(pattern.period // pages.PAGE):
         piece = torch.empty(pages.PAGE, dtype=pattern.dtypes[0], device="cpu")

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from whyoom.core.units import MIB
 from whyoom.runtime import values
 from whyoom.runtime.host import checkpoints, pages
 from whyoom.runtime.process import patches, session
 from whyoom.runtime.process.imports import after_import
-from whyoom.units import MIB
 
 _SMALLEST_HOLE = 16 * MIB
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from whyoom.core import versions
 from whyoom.runtime import values
 from whyoom.runtime.host import copies, fills, pages, patterns
-from whyoom.runtime.torch_compat import versions
 
 _RANGE = (1e-3, 2e-3)  # as on the device: valid as a scale or a variance
 

@@ -11,17 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from whyoom.core.units import MIB
 from whyoom.runtime.host import ledger, origins, patterns
 from whyoom.runtime.host.ledger import SIZEABLE
 from whyoom.runtime.process import session
-from whyoom.runtime.torch_compat.kernels import Around, Kernel, wrap
-from whyoom.units import MIB
+from whyoom.runtime.process.torch_compat.kernels import Around, Kernel, wrap
 
 _FILLED_AT_ONCE = 64 * MIB  # a smaller tensor is taken to be written to right away
-_SIMULATOR = ("whyoom.runtime.engines.", "whyoom.runtime.values")
-_ON_THE_SCRIPTS_BEHALF = re.compile(r".*\.(torch_cuda\..*|rules\.copies|driver\.calls)")
-
-pin: Callable[[Tensor], object] | None = None  # set by the portable engine, which has no driver to pin with
+_SIMULATOR = ("whyoom.runtime.device.", "whyoom.runtime.values")
+_ON_THE_SCRIPTS_BEHALF = re.compile(r".*\.device\.calls")
 
 
 def install() -> None:
@@ -43,7 +41,6 @@ def _allocating(describe: Callable[..., Tensor], real: Kernel) -> Kernel:
     may_map = session.settings.mode == "simulate"
 
     def kernel(keys: Any, *args: Any, **options: Any) -> Any:
-        pinned = pin is not None and options.pop("pin_memory", None)
         try:
             tensor = real(keys, *args, **options)
         except RuntimeError as error:
@@ -52,10 +49,8 @@ def _allocating(describe: Callable[..., Tensor], real: Kernel) -> Kernel:
             tensor = patterns.reserved_like(describe(*args, **options | {"device": "meta"}))
             if tensor is None:
                 raise
-        if pinned and pin:
-            pin(tensor)
         if tensor.nbytes >= SIZEABLE:
-            _count(tensor, filled=tensor.nbytes < _FILLED_AT_ONCE or bool(pinned))
+            _count(tensor, filled=tensor.nbytes < _FILLED_AT_ONCE)
         return tensor
 
     return kernel
@@ -93,7 +88,7 @@ def _count(tensor: Tensor, *, filled: bool) -> None:
 def _is_a_simulated_value(frame: FrameType | None) -> bool:
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
-        if not module.startswith(("torch.", "whyoom.runtime.host.", "whyoom.runtime.torch_compat.")):
+        if not module.startswith(("torch.", "whyoom.runtime.host.", "whyoom.runtime.process.torch_compat.")):
             return module.startswith(_SIMULATOR) and not _ON_THE_SCRIPTS_BEHALF.fullmatch(module)
         frame = frame.f_back
     return False

@@ -1,5 +1,6 @@
 """Notes the knobs that the script has, and applies the run's changes to them. Every process does both."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from whyoom.runtime.knobs import arguments, environment, flags
@@ -7,7 +8,7 @@ from whyoom.runtime.process import session
 from whyoom.runtime.process.imports import after_import
 
 if TYPE_CHECKING:
-    from whyoom.changes import Change
+    from whyoom.core.changes import Change
 
 
 def install() -> None:
@@ -19,7 +20,7 @@ def install() -> None:
         after_import("torch", _survey)
     changes: list[Change] = []
     if session.settings.changes:
-        from whyoom import changes as module  # slow to load, and most runs change nothing
+        from whyoom.core import changes as module  # slow to load, and most runs change nothing
 
         changes = [module.Change(knob, value) for knob, value in session.settings.changes]
     arguments.install([change for change in changes if change.kind == "argument"])
@@ -36,9 +37,7 @@ def install() -> None:
 
 
 def _survey(_: object) -> None:
-    from whyoom.runtime.engines import usage
-
-    if hasattr(usage, "meter"):  # an engine has started
+    if "whyoom.runtime.device.books" in sys.modules:  # this process is simulated
         from whyoom.runtime.knobs import survey
 
         survey.install()

@@ -12,7 +12,7 @@ from whyoom.runtime.process import patches
 from whyoom.runtime.process.imports import after_import
 
 if TYPE_CHECKING:
-    from whyoom.changes import Change
+    from whyoom.core.changes import Change
 
 
 def install(changes: list["Change"]) -> None:

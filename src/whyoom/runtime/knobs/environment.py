@@ -9,7 +9,7 @@ from whyoom.runtime.knobs.sightings import saw
 from whyoom.runtime.process import patches
 
 if TYPE_CHECKING:
-    from whyoom.changes import Change
+    from whyoom.core.changes import Change
 
 # Compiled code reads these, where no probe can see it.
 _READ_NATIVELY = ("PYTORCH_", "TORCH_", "CUDA_", "CUBLAS", "CUDNN_", "NCCL_", "OMP_", "MKL_", "OPENBLAS_", "MALLOC_")
@@ -52,7 +52,7 @@ def install(changes: list["Change"]) -> None:
 
 
 def _called_by_user() -> bool:
-    from whyoom.runtime.probes import frames
+    from whyoom.runtime.process import frames
 
     frame = sys._getframe(2)
     if frame.f_globals is vars(os) and frame.f_back is not None:  # through os.getenv

@@ -13,7 +13,7 @@ from whyoom.runtime.process import patches
 from whyoom.runtime.process.imports import after_import
 
 if TYPE_CHECKING:
-    from whyoom.changes import Change
+    from whyoom.core.changes import Change
 
 
 def install(changes: list["Change"]) -> None:
@@ -22,7 +22,7 @@ def install(changes: list["Change"]) -> None:
     after_import("click.core", _watch_click)
     after_import("hydra.core.utils", _watch_hydra)
     if changes:
-        from whyoom.changes import with_flags
+        from whyoom.core.changes import with_flags
 
         changes = [change for change in changes if _is_given(change)]
         sys.argv[:] = with_flags(sys.argv, changes)
@@ -39,7 +39,7 @@ def _watch_argparse(changes: list["Change"], argparse: Any) -> None:
     def parse_watched(parse: Any, self: Any, args: Any = None, namespace: Any = None) -> Any:
         known = self._option_string_actions
         if missing := [each for each in changes if each.target in known and not _is_given(each) and _is_the_scripts()]:
-            from whyoom.changes import with_flags
+            from whyoom.core.changes import with_flags
 
             args = with_flags(["", *(list.copy(sys.argv)[1:] if args is None else args)], missing)[1:]
         found, left_over = parse(self, args, namespace)
@@ -102,7 +102,7 @@ def _flat(tree: Any, members: Callable[[Any], dict[str, Any] | None], prefix: st
 
 def _is_the_scripts() -> bool:
     """Launchers such as torchrun, and the workers of frameworks, have flags that are not the user's."""
-    from whyoom.runtime.probes import frames
+    from whyoom.runtime.process import frames
 
     return frames.innermost(sys._getframe())[0] is not None
 
@@ -127,8 +127,8 @@ class _Watched(list[str]):
         return list, (self.copy(),)
 
     def _read(self) -> None:
-        from whyoom.changes import flag_value
-        from whyoom.runtime.probes import frames
+        from whyoom.core.changes import flag_value
+        from whyoom.runtime.process import frames
 
         file = sys._getframe(2).f_code.co_filename
         if file == "<string>" or frames.owners[file] != frames.PLUMBING:  # the first is code that is run with exec

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from whyoom.runtime.probes import frames, stack
+from whyoom.runtime.observe import stack
+from whyoom.runtime.process import frames
 
 _OBJECTS, _DEPTH, _ITEMS, _SCANS = 2000, 4, 64, 12
 _OPAQUE = (type, ModuleType, FunctionType, MethodType, str, bytes, int, float, torch.Tensor, torch.optim.Optimizer)

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
-from whyoom.changes import Change
+from whyoom.core.changes import Change
 from whyoom.remedies.checkpointing import checkpointed
 from whyoom.remedies.chunking import chunked
 from whyoom.runtime.knobs.sightings import saw
-from whyoom.runtime.probes.activity import activity
+from whyoom.runtime.observe.activity import activity
 from whyoom.runtime.process import patches
 
 EVERY_MODULE = "all"

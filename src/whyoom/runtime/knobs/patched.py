@@ -17,7 +17,7 @@ _RUNNER = (
 
 
 def install() -> None:
-    from whyoom.runtime.write_guard import tree
+    from whyoom.runtime.process.write_guard import tree
 
     if not tree.store:
         return

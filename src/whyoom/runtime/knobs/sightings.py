@@ -12,8 +12,8 @@ def saw(knob: str, value: object, *, whole: int | None = None, changed: bool = F
     known = number if type(number) is int else None
     if (knob, known) in _told or not (changed or (known is not None and len(_told) < _MOST)):
         return
-    from whyoom.capture.events import Knob
-    from whyoom.runtime.probes import frames
+    from whyoom.core.capture.events import Knob
+    from whyoom.runtime.process import frames
 
     _told.add((knob, known))
     out = session.writer()

@@ -10,17 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from whyoom.capture.events import Callers, Cut, Module
-from whyoom.errors import WhyoomError
+from whyoom.core.capture.events import Callers, Cut, Module
+from whyoom.core.errors import WhyoomError
 from whyoom.remedies._guards import check_batch_norm
 from whyoom.remedies._nested import leaves
 from whyoom.remedies._slicing import Slicer
-from whyoom.runtime.engines import usage
+from whyoom.runtime.device import meter
 from whyoom.runtime.knobs import names
 from whyoom.runtime.knobs.rows import objection_to_slices, output_objection
-from whyoom.runtime.probes import frames, modules
-from whyoom.runtime.probes.activity import ModuleName
-from whyoom.runtime.process import session
+from whyoom.runtime.observe import modules
+from whyoom.runtime.observe.activity import ModuleName
+from whyoom.runtime.process import frames, session
 
 _MOST_TOLD, _MOST_CALLERS, _MOST_CHECKS = 1500, 500, 48
 _CATCHES = re.compile(r"OutOfMemoryError|out of memory|is_oom_error|should_reduce_batch_size")
@@ -45,7 +45,7 @@ class _Survey:
         if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             return None
         names.look_for(module)
-        if not self._checks and usage.meter.has_failed():  # no verdict of "fits" can suffer from the extra calls now
+        if not self._checks and meter.has_failed():  # no verdict of "fits" can suffer from the extra calls now
             self._checks = True
             self._largest.clear()
         places = []

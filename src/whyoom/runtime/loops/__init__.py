@@ -24,8 +24,8 @@ def prepare() -> None:
 def install() -> None:
     """Once torch is simulated."""
     from whyoom.runtime.loops import instrument, listener, loaders, run
-    from whyoom.runtime.probes.activity import progress
-    from whyoom.runtime.torch_compat import compiler
+    from whyoom.runtime.observe.activity import progress
+    from whyoom.runtime.process.torch_compat import compiler
 
     progress.listener = hearing = listener.Listener()
     atexit.register(hearing.look, None)

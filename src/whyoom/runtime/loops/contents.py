@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from whyoom.core.units import MIB
 from whyoom.runtime.loops.dry.scout import is_array
 from whyoom.runtime.loops.dry.unknown import PLAIN
 from whyoom.runtime.loops.gauge import Padding
-from whyoom.runtime.probes import holders
-from whyoom.units import MIB
+from whyoom.runtime.observe import holders
 
 _SMALLEST_BLOCK = 512
 _LARGE = 8 * MIB  # the padding for a tensor of this size does not keep it alive

@@ -6,9 +6,10 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any
 
-from whyoom.capture import events
-from whyoom.runtime.engines import usage
-from whyoom.runtime.engines.usage import Block, Reading
+from whyoom.core.capture import events
+from whyoom.runtime.device import meter
+from whyoom.runtime.device.books import Memory as Block
+from whyoom.runtime.device.meter import Reading
 from whyoom.runtime.process import session
 
 _BYTES_TO_A_REQUEST = 32 * 1024  # loading so many takes about as long
@@ -34,12 +35,12 @@ class Owed:
     # For one tensor that is rebuilt ever larger, which has no witnesses: the level with it, and its size.
     floor: int = 0
     swollen: int = 0
-    number: int = field(default_factory=lambda: usage.meter.mark())
+    number: int = field(default_factory=lambda: meter.mark())
 
     def stands(self, level: int) -> bool:
         if not self.witnesses:
             return level >= self.floor or any(
-                each.size >= self.swollen and each.tag is None for each in reversed(usage.meter.blocks())
+                each.size >= self.swollen and each.tag is None for each in reversed(meter.blocks())
             )
         return 2 * sum(each.is_live for each in self.witnesses) >= len(self.witnesses)
 
@@ -52,7 +53,7 @@ class Padding:
     device: float  # bytes of one
     host: float
     count: int = 0
-    number: int = field(default_factory=lambda: usage.meter.mark())
+    number: int = field(default_factory=lambda: meter.mark())
 
     @property
     def size(self) -> int:
@@ -81,7 +82,7 @@ _doubted = ""
 
 def read() -> Reading:
     global highest, _highest_real
-    level, peak, requests = usage.meter.read()
+    level, peak, requests = meter.read()
     _highest_real = max(_highest_real, peak)
     if owed:
         before = total_owed()
@@ -96,7 +97,7 @@ def read() -> Reading:
 
 def restart() -> None:
     """Items have just been replaced by padding, and were never there together."""
-    level = usage.meter.read().level
+    level = meter.read().level
     owed[:] = [each for each in owed if each.stands(level)]
 
 
@@ -129,14 +130,14 @@ def doubt_uneven(heights: list[list[int]], where: str, *, may_pin: bool, swells:
     timing = min(told, max(every) - min(every)) // 4
     gaps = max((max(each) - min(each) for each in heights if len(each) > _FEW_SIZES), default=0) // 8
     pinned = may_pin * (max(every) - min(every)) // 2  # about one of the large step's blocks
-    if (bound := gaps + max(timing, pinned, swells * told * 2 // 5)) > usage.meter.room() // 500:
+    if (bound := gaps + max(timing, pinned, swells * told * 2 // 5)) > meter.room() // 500:
         _doubted = _doubted or where  # one doubt for the process, since its loops do not add up
         text = "Steps differ in size, so those that were skipped may need somewhat more."
         session.doubt("shapes-vary", text, where=_doubted, bound=bound, next="--full runs every step.")
 
 
 def is_doomed() -> bool:
-    return usage.meter.has_failed() or highest > usage.meter.room() > 0
+    return meter.has_failed() or highest > meter.room() > 0
 
 
 def beyond_highest(values: list[int], to_come: float) -> int:

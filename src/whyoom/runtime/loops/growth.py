@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from whyoom.capture import events
-from whyoom.runtime.engines import usage
-from whyoom.runtime.engines.usage import Block
+from whyoom.core.capture import events
+from whyoom.core.units import MIB
+from whyoom.runtime.device import meter
+from whyoom.runtime.device.books import Memory as Block
 from whyoom.runtime.loops import contents, gauge, hooks, source
 from whyoom.runtime.loops.dry.journal import ABSENT, filled
 from whyoom.runtime.loops.dry.scout import Scout, is_array
 from whyoom.runtime.loops.dry.unknown import PLAIN
 from whyoom.runtime.loops.gauge import Owed, Padding
 from whyoom.runtime.loops.novelty import Path
-from whyoom.runtime.probes import frames, holders, roles
-from whyoom.runtime.process import session
-from whyoom.units import MIB
+from whyoom.runtime.observe import holders, roles
+from whyoom.runtime.process import frames, session
 
 _SAMPLE = 16  # a container's newest items, which give the size of one
 _NEWEST = 4096  # among which the blocks of the latest iterations are looked for
@@ -113,7 +113,7 @@ class Growth:
         heights = self._heights.setdefault(path, {})
         heights[scale] = max(iteration.height, heights.get(scale, 0))
         seen = self.iterations[path]
-        left = [each.size for each in usage.meter.blocks()[-_WITNESSES:] if each.number in iteration.blocks]
+        left = [each.size for each in meter.blocks()[-_WITNESSES:] if each.number in iteration.blocks]
         seen.append(iteration._replace(left=tuple(left), passed=self._passed.pop(path, 0)))
         del seen[_MOST // 2 : len(seen) - _MOST // 2]
         if 1 < len(seen) <= 4 and all(each.rise > 0 for each in seen):
@@ -129,7 +129,7 @@ class Growth:
             self._common |= set(counts)
         samples = [seen for path in counts if (seen := self.sample(path))]
         first = min((seen[0].blocks.start for seen in samples), default=math.inf)
-        live: list[Any] = [each for each in (*usage.meter.blocks(), *gauge.owed) if each.number >= first]
+        live: list[Any] = [each for each in (*meter.blocks(), *gauge.owed) if each.number >= first]
         live.sort(key=attrgetter("number"))
         numbers = [each.number for each in live]
         found: dict[Path, Leak] = {}
@@ -345,7 +345,7 @@ def _height(heights: dict[float, int], scale: float) -> int:
 
 
 def _holder_of(leak: Leak, found: dict[str, holders.Holder]) -> holders.Holder | None:
-    latest = usage.meter.blocks()
+    latest = meter.blocks()
     sizes = {each.size for each in leak.witnesses}
     alike = {each.number for each in latest if each.size in sizes}
     owners = [each for each in found.values() if each.items > 1 and alike.intersection(each.blocks)]

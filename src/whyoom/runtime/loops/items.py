@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 from torch.utils.data import dataloader
 
-from whyoom.runtime.engines import usage
+from whyoom.core.units import GIB, MIB
+from whyoom.runtime.device import meter
 from whyoom.runtime.loops import gauge, hooks
 from whyoom.runtime.loops.dry import journal, unknown
 from whyoom.runtime.loops.dry.scout import GAP, Scout, is_array, on_device
 from whyoom.runtime.loops.dry.unknown import PLAIN
 from whyoom.runtime.process import session
-from whyoom.units import GIB, MIB
 
 END: Any = object()
 FULL = "--full runs every step."
@@ -283,7 +283,7 @@ class Source:
         requests = gauge.read().requests if scout and self._identity else None
         batches = gauge.tally.batches
         is_watched = scout and is_kept and not (self._last and type(_uncounted(self._last[-1])) in PLAIN)
-        level = usage.meter.allocated() if is_watched else math.inf
+        level = meter.allocated() if is_watched else math.inf
         drawing.dry += bool(scout)
         try:
             item = next(self._iterator, END)
@@ -304,7 +304,7 @@ class Source:
             if isinstance(subject := _uncounted(item), int | float):
                 self._record = max(self._record, subject)
             # Its tensors may lie too deep to be found. Many such items, waiting, would fill the card.
-            return _Drawn(item, weight=_KEPT * (level < math.inf and usage.meter.allocated() > level))
+            return _Drawn(item, weight=_KEPT * (level < math.inf and meter.allocated() > level))
         if found.identity != self._identity:
             self._identity, self._bytes = found.identity, self._bytes + found.bytes * (not found.is_on_device)
             self._is_varied |= bool(self._sizes) and found.bytes != self._sizes[-1]
@@ -326,7 +326,7 @@ class Source:
         most, size = _ONLY_END if is_whole else _VARIED if self._is_varied else _ALIKE
         if type(self._iterator) is _Queued:
             most, size = _QUEUED
-        if usage.meter.has_failed():
+        if meter.has_failed():
             most, size = _ALIKE
         work = _WORK * (10 if self._is_only_end else 1)
         cheap = _DRAWS // (6 if self._sizes else 1)
@@ -336,7 +336,7 @@ class Source:
 def doubt_sizes(sizes: list[int], to_come: float, where: str | None) -> None:
     """For items that were never drawn, going by those that were."""
     if to_come > 0 and (more := gauge.beyond_highest(sizes, to_come)) > 0:
-        height = gauge.highest - usage.meter.allocated()
+        height = gauge.highest - meter.allocated()
         text = "Sizes vary from item to item, and not all were drawn, so a later one may need more."
         session.doubt("undrawn", text, where=where, bound=round(height * more / max(sizes)), next=FULL)
 

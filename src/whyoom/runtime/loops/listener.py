@@ -3,13 +3,13 @@
 import sys
 from types import FrameType
 
-from whyoom.runtime.engines import usage
+from whyoom.runtime.device import meter
 from whyoom.runtime.loops import gauge, run
 from whyoom.runtime.loops.dry import calls
 from whyoom.runtime.loops.items import FULL
-from whyoom.runtime.probes import frames, holders
-from whyoom.runtime.probes.activity import progress
-from whyoom.runtime.process import session
+from whyoom.runtime.observe import holders
+from whyoom.runtime.observe.activity import progress
+from whyoom.runtime.process import frames, session
 
 _FOLLOWED = 64  # the first so many updates, and passes, show which libraries run the job
 _UNSEEN_UPDATES, _UNSEEN_WORK = 1000, 2_000_000
@@ -24,7 +24,7 @@ class Listener:
         tally = gauge.tally
         tally.passes += kind != "optimizer"
         tally.updates += kind != "forward"
-        if not usage.meter.in_use():
+        if not meter.in_use():
             return
         frame: FrameType | None = sys._getframe(1)
         self.look(frame)
@@ -41,12 +41,12 @@ class Listener:
 
     def look(self, frame: FrameType | None) -> None:
         """Names the variables that hold memory whenever it has risen by half, once it is enough to matter."""
-        if not usage.meter.in_use():
+        if not meter.in_use():
             return
         if gauge.owed or gauge.told:
             gauge.read()
             gauge.tell_peak()
-        if (allocated := usage.meter.allocated()) > max(self._scanned_at * 1.5, usage.meter.room() / 10):
+        if (allocated := meter.allocated()) > max(self._scanned_at * 1.5, meter.room() / 10):
             self._scanned_at = allocated
             holders.record(holders.scan(frame))
 

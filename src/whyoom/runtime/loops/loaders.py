@@ -11,14 +11,13 @@ from typing import Any
 from torch import Tensor
 from torch.utils.data import TensorDataset, dataloader
 
+from whyoom.core.units import GIB, MIB
 from whyoom.runtime.loops import gauge, items
 from whyoom.runtime.loops.dry import calls, statements
 from whyoom.runtime.loops.dry.journal import Journal
 from whyoom.runtime.loops.dry.scout import Scout, Size
 from whyoom.runtime.loops.dry.unknown import OPAQUE
-from whyoom.runtime.probes import frames
-from whyoom.runtime.process import patches, session
-from whyoom.units import GIB, MIB
+from whyoom.runtime.process import frames, patches, session
 
 # What is really loaded of a data set, in items and bytes.
 _ALWAYS, _UNSIZED = (16_000, 64 * MIB), (60_000, 2 * GIB)

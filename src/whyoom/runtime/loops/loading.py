@@ -8,8 +8,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
-from whyoom.runtime.probes import frames
-from whyoom.runtime.process import patches
+from whyoom.runtime.process import frames, patches
 from whyoom.runtime.process.imports import after_import
 
 # Instrumented code cannot use the bytecode cache, so of a library only the files that look as if they train are.

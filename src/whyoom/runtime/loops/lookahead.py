@@ -6,6 +6,7 @@ from collections import Counter
 from types import FrameType
 from typing import Any, NamedTuple
 
+from whyoom.core.units import MIB
 from whyoom.runtime.loops import gauge, items, peers
 from whyoom.runtime.loops.dry import statements
 from whyoom.runtime.loops.dry.journal import ABSENT, Journal
@@ -15,8 +16,7 @@ from whyoom.runtime.loops.dry.statements import BREAK, DONE, RETURN
 from whyoom.runtime.loops.growth import Growth
 from whyoom.runtime.loops.novelty import Novelty, Path, Seen, scale_of
 from whyoom.runtime.loops.source import file_of
-from whyoom.runtime.probes import frames
-from whyoom.units import MIB
+from whyoom.runtime.process import frames
 
 HORIZON = 1_000_000  # iterations, for a loop whose end is not known
 FAULT = 5

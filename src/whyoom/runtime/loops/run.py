@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from whyoom.capture import events
-from whyoom.runtime.engines import usage
+from whyoom.core.capture import events
+from whyoom.runtime.device import meter
 from whyoom.runtime.loops import gauge, hooks, items, peers, source
 from whyoom.runtime.loops.dry import calls, statements
 from whyoom.runtime.loops.dry.scout import Frame, Scout, on_device, tolerated
@@ -24,9 +24,9 @@ from whyoom.runtime.loops.growth import Growth, Iteration
 from whyoom.runtime.loops.items import FULL
 from whyoom.runtime.loops.lookahead import FAULT, HORIZON, Lookahead, Next
 from whyoom.runtime.loops.novelty import Novelty, Path, scale_of
-from whyoom.runtime.probes import frames, sites
-from whyoom.runtime.probes.activity import activity, progress
-from whyoom.runtime.process import session
+from whyoom.runtime.observe import sites
+from whyoom.runtime.observe.activity import activity, progress
+from whyoom.runtime.process import frames, session
 
 # Work is counted in requests to the allocator, so that a run repeats exactly. 100,000 take a few seconds.
 _CHEAP = 60_000  # a loop with less in all simply runs
@@ -132,7 +132,7 @@ class Run(hooks.Plain):
             active.runs.remove(self)
         count = self._index - (self._is_over or hooks.conditions[self._key].counts[0] > self._false)
         total, runs = hooks.lengths.get(self._key, (0, 0))
-        is_busy = count > 0 and usage.meter.in_use() and gauge.read().requests > self._before.requests
+        is_busy = count > 0 and meter.in_use() and gauge.read().requests > self._before.requests
         only_left = bool(self._work) and count == self._index and not is_busy  # as when `next` finds no more
         hooks.lengths[self._key] = total + count - only_left, runs + 1
         if count > 0:
@@ -218,7 +218,7 @@ class Run(hooks.Plain):
         return None if self._length is None else self._length - self._index
 
     def _turn(self, frame: FrameType) -> bool:
-        if not usage.meter.in_use() and not self._yields:
+        if not meter.in_use() and not self._yields:
             self._check_at = self._index + 1 + self._index // 8
             self._before = _Mark(passes=gauge.tally.passes, updates=gauge.tally.updates, batches=gauge.tally.batches)
             return True
@@ -245,7 +245,7 @@ class Run(hooks.Plain):
         reading, tally = gauge.read(), gauge.tally
         self._peak.value = 0
         counts = tally.passes, tally.updates, tally.batches, _shortenings, items.drawing.real
-        self._before = _Mark(reading.level, reading.requests, usage.meter.mark(), *counts, sites.shapes_seen())
+        self._before = _Mark(reading.level, reading.requests, meter.mark(), *counts, sites.shapes_seen())
 
     def _measure(self, frame: FrameType) -> None:
         """The real iteration that has just ended."""
@@ -287,8 +287,8 @@ class Run(hooks.Plain):
         self._loop.novelty.had_effect(self._before.shapes > shapes)
         sizes = {key: size for key, size in expected.seen.sizes.items() if key[0] in on_device}
         self._alike = [*self._alike[-3:], ((path, sizes) if shortenings == _shortenings else object(), height)]
-        real = usage.meter.allocated()
-        if self._loop.base is not None and real - self._loop.base > max(usage.meter.room() / 50, real / 10):
+        real = meter.allocated()
+        if self._loop.base is not None and real - self._loop.base > max(meter.room() / 50, real / 10):
             self._loop.novelty.forget()
             self._loop.base = None
         self._loop.base = real if self._loop.base is None else self._loop.base
@@ -324,7 +324,7 @@ class Run(hooks.Plain):
         return is_seen and gauge.is_doomed() and not self._yields and peers.ranks() == 1
 
     def _made_model(self) -> bool:
-        made = (each for each in usage.meter.blocks() if each.number >= self._first_block)
+        made = (each for each in meter.blocks() if each.number >= self._first_block)
         return any(isinstance(each.tag, tuple) and each.tag[0] == "weights" for each in made)
 
     def _dry_frame(self, frame: FrameType) -> Frame:
@@ -497,7 +497,7 @@ class Run(hooks.Plain):
             session.doubt("gathered", text, where=where, next=FULL)
 
     def _is_gathering(self) -> bool:
-        return self._growth.added > usage.meter.room() / 1000
+        return self._growth.added > meter.room() / 1000
 
     def _tell(self, count: int, *, is_final: bool) -> None:
         if not is_final:

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
-from whyoom.runtime.process import dismissals, patches, session
+from whyoom.core import dismissals
+from whyoom.core.settings import FLUSH_SECONDS, STAGE
+from whyoom.runtime.process import patches, session
 from whyoom.runtime.process.imports import after_import
-from whyoom.runtime.process.settings import FLUSH_SECONDS, STAGE
 
 _LETHAL = (9, 15)  # SIGKILL and SIGTERM; importing `signal` would slow every start
 _DISMISSING = (1, 2, 3, *_LETHAL)  # with SIGHUP, SIGINT and SIGQUIT
@@ -97,7 +98,7 @@ def _kill(real: Callable[..., None], target: int, number: int, *, group: bool = 
 
 def _members(group: int) -> Iterator[int]:
     """A process group's leader, and those in it that use a card."""
-    from whyoom.runtime import ledger
+    from whyoom.runtime.process import ledger
 
     yield group
     for card in range(len(session.settings.cards)):

@@ -8,7 +8,8 @@ from types import TracebackType
 from typing import Any
 
 import whyoom
-from whyoom.runtime.process import dismissals, patches, session, stages
+from whyoom.core import dismissals
+from whyoom.runtime.process import patches, session, stages
 
 _PACKAGE = os.path.dirname(whyoom.__file__) + os.sep
 _NOTEBOOK = os.path.join(os.path.dirname(__file__), "notebook.py")
@@ -98,8 +99,8 @@ def record(error: BaseException) -> None:
     if error is _recorded or isinstance(error, KeyboardInterrupt) or session.is_stopping():
         return
     _recorded = error
-    from whyoom.capture.events import Crashed
-    from whyoom.runtime.probes.frames import user_where
+    from whyoom.core.capture.events import Crashed
+    from whyoom.runtime.process.frames import user_where
 
     where = user_where(error.__traceback__) if error.__traceback__ else None
     if where is None and isinstance(error, SyntaxError) and error.filename:
@@ -117,7 +118,7 @@ def record(error: BaseException) -> None:
 
 
 def _note_refusal(path: object) -> None:
-    from whyoom.runtime.write_guard.plan import Plan
+    from whyoom.runtime.process.write_guard.plan import Plan
 
     if not session.settings.allow_writes and Plan.load(session.settings.folder).guard == "overlay":
         session.note(f"The guard on files may be what refused a change to {path}. WHYOOM_GUARD=landlock tries another.")

@@ -12,11 +12,11 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Concatenate, ParamSpec
 
-from whyoom.runtime.process.settings import FLUSH_SECONDS, Settings
+from whyoom.core.settings import FLUSH_SECONDS, Settings
 
 if TYPE_CHECKING:
-    from whyoom.capture.events import Event
-    from whyoom.capture.writer import Writer
+    from whyoom.core.capture.events import Event
+    from whyoom.core.capture.writer import Writer
 
 _Fields = ParamSpec("_Fields")
 
@@ -45,7 +45,7 @@ def writer() -> "Writer":
         return _writer
     with _opening:
         if _writer is None:
-            from whyoom.capture.events import Started
+            from whyoom.core.capture.events import Started
 
             _writer = _new_writer()
             _writer.write(Started(_writer.now(), os.getppid(), " ".join(sys.orig_argv[1:])[:300]))
@@ -67,7 +67,7 @@ def write(
 def note(text: str) -> None:
     """Have the report say this, once."""
     if text not in _said:
-        from whyoom.capture.events import Note
+        from whyoom.core.capture.events import Note
 
         _said.add(text)
         write(Note, text)
@@ -77,7 +77,7 @@ def note(text: str) -> None:
 def doubt(kind: str, text: str, *, next: str, where: str | None = None, bound: int | None = None) -> None:
     """Say, once, what was not seen, and `next` what would settle it. `bound` is the most bytes that it can add."""
     if (key := f"{text} {where} {bound}") not in _said:
-        from whyoom.capture.events import Doubt
+        from whyoom.core.capture.events import Doubt
 
         _said.add(key)
         write(Doubt, kind, text, where, bound, next)
@@ -106,7 +106,7 @@ def end() -> None:
     """This process is about to go."""
     global _ended
     if _writer is not None and not _ended:
-        from whyoom.capture.events import Ended
+        from whyoom.core.capture.events import Ended
 
         _ended = True
         _writer.write(Ended(_writer.now()))
@@ -115,10 +115,10 @@ def end() -> None:
 
 def _new_writer() -> "Writer":
     if settings.mode == "record":
-        from whyoom.runtime.recorder.output import RecordingWriter
+        from whyoom.runtime.observe.recorder.output import RecordingWriter
 
         return RecordingWriter(settings.capture, settings.clock)
-    from whyoom.capture.writer import Writer
+    from whyoom.core.capture.writer import Writer
 
     return Writer(settings.capture, settings.clock)
 

@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from whyoom.core.settings import FLUSH_SECONDS, NO_STAGE_YET, STAGE
 from whyoom.runtime.process import patches, session
-from whyoom.runtime.process.settings import FLUSH_SECONDS, NO_STAGE_YET, STAGE
 
 _PROBES = ("-c", "-", "")  # as in `python -c "import x" || pip install x`
 

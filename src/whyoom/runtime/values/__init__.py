@@ -18,8 +18,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from whyoom.runtime.torch_compat.operators import HostGenerator
-from whyoom.units import MIB
+from whyoom.core.units import MIB
 
 REAL = 0  # what a GPU would compute, up to rounding and random numbers
 GUESSED = 1  # computed from stand-ins
@@ -215,7 +214,7 @@ def _start(memory: Memory) -> int:
 
 @functools.cache
 def _pool(dtype: torch.dtype) -> Tensor:
-    generator = HostGenerator().manual_seed(0)
+    generator = torch.Generator().manual_seed(0)
     with torch.inference_mode(False):
         return torch.rand(2 * _POOL, generator=generator, dtype=torch.float32, device="cpu").add(1).mul(1e-3).to(dtype)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from whyoom.runtime.torch_compat.operators import Op
+from whyoom.runtime.process.torch_compat.operators import Op
 
 _PLAIN, _SEQUENCES = {bool, int, float, type(None)}, (list, tuple)
 

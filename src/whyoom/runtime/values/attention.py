@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from whyoom.runtime.torch_compat.operators import aten
+from whyoom.runtime.process.torch_compat.operators import aten
 from whyoom.runtime.values.gradients import differentiate
 
 

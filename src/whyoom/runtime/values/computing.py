@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from whyoom.runtime import values
-from whyoom.runtime.probes.activity import activity
-from whyoom.runtime.torch_compat import operators as ops
-from whyoom.runtime.torch_compat.operators import Op, name_of
+from whyoom.runtime.observe.activity import activity
+from whyoom.runtime.process.torch_compat import operators as ops
+from whyoom.runtime.process.torch_compat.operators import Op, name_of
 from whyoom.runtime.values import GUESSED, REAL, UNCOMPUTED, UNDECIDED, Memory, arguments, forget, host_kernels
 
 # In elements of the largest operand, scaled by the operator's cost. A model's first large product is what ends the

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from whyoom.runtime.torch_compat import operators as ops
+from whyoom.runtime.process.torch_compat import operators as ops
 
 
 def differentiate(

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from whyoom.runtime.torch_compat.operators import aten, find
+from whyoom.runtime.process.torch_compat.operators import aten, find
 from whyoom.runtime.values import attention, recurrent
 from whyoom.runtime.values.gradients import differentiate
 

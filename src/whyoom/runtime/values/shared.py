@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from whyoom.core.units import MIB
 from whyoom.runtime import values
 from whyoom.runtime.values import GUESSED, UNCOMPUTED, Memory
-from whyoom.units import MIB
 
 _LARGEST = 32 * MIB  # a larger one is uncomputed on every side
 

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from whyoom.runtime import values
-from whyoom.runtime.probes import frames
-from whyoom.runtime.process import session
-from whyoom.runtime.torch_compat import operators as ops
-from whyoom.runtime.torch_compat.operators import Op
+from whyoom.runtime.process import frames, session
+from whyoom.runtime.process.torch_compat import operators as ops
+from whyoom.runtime.process.torch_compat.operators import Op
 from whyoom.runtime.values import GUESSED, REAL, UNCOMPUTED, UNDECIDED
 
 _LARGEST_GUESS = 1 << 20  # indices made up for a larger result would cost more than they are worth

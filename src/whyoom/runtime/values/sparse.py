@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from whyoom.core.units import MIB
 from whyoom.runtime import values
 from whyoom.runtime.process import session
-from whyoom.runtime.torch_compat import operators as ops
-from whyoom.runtime.torch_compat.operators import Op
+from whyoom.runtime.process.torch_compat import operators as ops
+from whyoom.runtime.process.torch_compat.operators import Op
 from whyoom.runtime.values import GUESSED, REAL, UNCOMPUTED, arguments, computing, sizes
-from whyoom.units import MIB
 
 # Their CPU kernels only arrange the parts, or pass them to dense operators.
 _PORTABLE = re.compile(

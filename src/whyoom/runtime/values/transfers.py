@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
+from whyoom.core.units import MIB
 from whyoom.runtime import values
 from whyoom.runtime.host.copies import leave_blank
 from whyoom.runtime.values import REAL, UNCOMPUTED
-from whyoom.units import MIB
 
 _LARGEST_STAND_IN = 16 * MIB  # a larger download is left as untouched pages, so that saving a model costs no RAM
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from whyoom.analysis.causes import Claim, rule
+from whyoom.analysis.evidence.card_run import Run
 from whyoom.analysis.evidence.run import RunEvidence
-from whyoom.analysis.run import Run
 
 
 def run_rule(function: Callable[[Run], Iterator[Claim]]) -> Callable[[Run], Iterator[Claim]]:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from whyoom.analysis import attribution, leftovers
 from whyoom.analysis.advice import common
-from whyoom.analysis.attribution import MODEL_STATE, total
 from whyoom.analysis.causes import Claim
 from whyoom.analysis.causes.runs import bulk, run_rule
-from whyoom.analysis.run import Run
+from whyoom.analysis.evidence import attribution, leftovers
+from whyoom.analysis.evidence.attribution import MODEL_STATE, total
+from whyoom.analysis.evidence.card_run import Run
+from whyoom.core.units import format_size
 from whyoom.report import Tensors
-from whyoom.units import format_size
 
 
 @run_rule

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from whyoom.analysis import attribution
 from whyoom.analysis.causes import Claim, Standing
-from whyoom.analysis.run import Run
+from whyoom.analysis.evidence import attribution
+from whyoom.analysis.evidence.card_run import Run
 from whyoom.report import Advice, Finding, Tensors
 
 

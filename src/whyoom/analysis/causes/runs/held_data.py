@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from whyoom.analysis import attribution, leftovers
-from whyoom.analysis.attribution import MODEL_STATE, total
 from whyoom.analysis.causes import Claim, Standing
 from whyoom.analysis.causes.runs import bulk, run_rule
-from whyoom.analysis.roles import Live
-from whyoom.analysis.run import Run
+from whyoom.analysis.evidence import attribution, leftovers
+from whyoom.analysis.evidence.attribution import MODEL_STATE, total
+from whyoom.analysis.evidence.card_run import Run
+from whyoom.analysis.evidence.roles import Live
+from whyoom.core.units import format_size
 from whyoom.report import Advice, Tensors
-from whyoom.units import format_size
 
 _LOADS = re.compile(r"^(?:([\w.]+) = )?.*\b(?:torch\.load|load_file)\(")
 _COPYING_OPS = ("clone", "contiguous", "reshape", "cat", "stack")

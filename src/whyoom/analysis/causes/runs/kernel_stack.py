@@ -8,15 +8,15 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from whyoom.analysis.attribution import relative
 from whyoom.analysis.causes import Claim, Standing, is_large, waste
 from whyoom.analysis.causes.runs import run_rule
-from whyoom.analysis.run import Run
-from whyoom.analysis.timeline import Process
-from whyoom.capture.events import Card, KernelStack
-from whyoom.catalog.stacks import ORDINARY_STACK, growth, reserved
+from whyoom.analysis.evidence.attribution import relative
+from whyoom.analysis.evidence.card_run import Run
+from whyoom.analysis.replay.timeline import Process
+from whyoom.core.capture.events import Card, KernelStack
+from whyoom.core.catalog.stacks import ORDINARY_STACK, growth, reserved
+from whyoom.core.units import GIB, format_size
 from whyoom.report import Advice, Basis, Doubt, Finding
-from whyoom.units import GIB, format_size
 
 _ADVICE = Advice(
     text="Upgrade the library, or rebuild it with smaller per-thread arrays. A smaller batch and allocator settings "

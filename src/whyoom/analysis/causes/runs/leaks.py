@@ -5,18 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from whyoom.analysis import attribution, leftovers
 from whyoom.analysis.advice import by_library
 from whyoom.analysis.causes import Claim, Standing, is_large
 from whyoom.analysis.causes.runs import bulk, run_rule
-from whyoom.analysis.forecast import Forecast
-from whyoom.analysis.roles import Live
-from whyoom.analysis.run import Run
-from whyoom.analysis.timeline import Place
-from whyoom.capture.events import Holder
-from whyoom.changes import Change
+from whyoom.analysis.evidence import attribution, leftovers
+from whyoom.analysis.evidence.card_run import Run
+from whyoom.analysis.evidence.roles import Live
+from whyoom.analysis.replay.forecast import Forecast
+from whyoom.analysis.replay.timeline import Place
+from whyoom.core.capture.events import Holder
+from whyoom.core.changes import Change
+from whyoom.core.units import format_size
 from whyoom.report import Advice, Finding, Growth, Tensors
-from whyoom.units import format_size
 
 _COMPREHENSION = re.compile(r"^([\w.]+) = [\[{].* for ")
 _NO_GRAD = "with torch.no_grad():"

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from whyoom.analysis.causes import Claim, Standing
 from whyoom.analysis.causes.runs import run_rule
-from whyoom.analysis.run import Run
+from whyoom.analysis.evidence.card_run import Run
+from whyoom.core.units import format_size
 from whyoom.report import Finding
-from whyoom.units import format_size
 
 
 @run_rule

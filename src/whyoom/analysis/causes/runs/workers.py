@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from whyoom.analysis.advice import by_library
 from whyoom.analysis.causes import Claim, waste
 from whyoom.analysis.causes.runs import run_rule
-from whyoom.analysis.run import Run
-from whyoom.analysis.timeline import UNKNOWN_SITE, Process
+from whyoom.analysis.evidence.card_run import Run
+from whyoom.analysis.replay.timeline import UNKNOWN_SITE, Process
+from whyoom.core.units import format_size
 from whyoom.report import Advice, Finding
-from whyoom.units import format_size
 
 
 @run_rule

@@ -35,7 +35,7 @@ from whyoom.runtime.loops.dry.unknown import (
     Items,
     UndecidedError,
 )
-from whyoom.runtime.probes import frames
+from whyoom.runtime.process import frames
 
 Handler = Callable[[Scout, int, Any, list[Any], dict[str, Any]], Any]
 

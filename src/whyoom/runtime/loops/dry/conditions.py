@@ -7,7 +7,7 @@ from typing import Any
 from whyoom.runtime.loops import hooks, source
 from whyoom.runtime.loops.dry.scout import Frame, Scout
 from whyoom.runtime.loops.dry.unknown import CLOCK, OUTCOME, SCORE, Unknown
-from whyoom.runtime.probes import frames
+from whyoom.runtime.process import frames
 
 _ENDS_THE_JOB = {"exit", "_exit", "quit", "abort"}
 _SAYS = {"print", "info", "warning", "error", "debug", "write", "format", "item", "time", "len", "float", "round"}

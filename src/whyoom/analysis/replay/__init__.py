@@ -1,0 +1,1 @@
+"""A capture's requests, sorted into a `timeline` and run through the allocator until the `needed` capacity is found."""

@@ -1,0 +1,81 @@
+"""Which known cards the job fits, judged from its run on one. A card that would run other kernels is left out."""
+
+from collections.abc import Sequence
+
+from whyoom.analysis.causes.runs import kernel_stack
+from whyoom.analysis.evidence.card_run import Run
+from whyoom.core.capture.events import Card, KernelStack
+from whyoom.core.catalog import gpus, overheads, stacks
+
+_AMPERE, _ADA = (8, 0), (8, 9)
+_DATA_CENTRE = (9, 10)  # the major versions that prefer cuDNN's attention
+_WIDE_HEAD = 192  # past this, flash attention's backward needs more shared memory than most cards have
+
+
+def with_room(runs: Sequence[Run]) -> tuple[str, ...]:
+    """Their ids, the smallest first. Each is taken to be otherwise empty."""
+    if any(run.needed is None or any(request.refused for request in run.requests) for run in runs):
+        return ()
+    used = [_Job(run) for run in runs if run.track.end]
+    return tuple(
+        card.id
+        for card in sorted(gpus.known(), key=lambda card: card.capacity)
+        if card.id and not (used[1:] and "MIG" in card.name) and all(job.fits(card) for job in used)
+    )
+
+
+class _Job:
+    """What it asks of one card."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._ran_on = run, run.card.capability
+        self._types = {request.shape.dtype for request in run.requests if request.shape}
+        self._attention = [request for request in run.requests if "attention" in request.site.op]
+        self._heads = {each.shape.dims[3] for each in self._attention if each.shape and len(each.shape.dims) == 4}
+        self._workspaces = [request for request in run.requests if request.site.origin == "workspace"]
+
+    def fits(self, card: Card) -> bool:
+        run = self._run
+        if card.id == run.card.id and card.capacity == run.capacity and not run.card.in_use:
+            return run.verdict == "fits" and self._need(card) <= card.capacity
+        return self._runs_alike(card.capability) and self._need(card) <= card.capacity
+
+    def _runs_alike(self, other: tuple[int, int]) -> bool:
+        ran_on = self._ran_on
+        if other == ran_on:
+            return True
+        if other < _ADA and any(dtype.startswith("float8") for dtype in self._types):
+            return False
+        if other < _AMPERE:  # no bfloat16, and fewer fused forms of attention
+            return not ("bfloat16" in self._types or self._attention)
+        if any("cudnn" in request.site.op for request in self._attention):  # it takes inputs that the others refuse
+            return other[0] in _DATA_CENTRE
+        if ran_on < _AMPERE:  # newer cards fuse only heads that are aligned
+            return not any(head % 8 or head > _WIDE_HEAD for head in self._heads)
+        return max(self._heads, default=0) <= _WIDE_HEAD or _has_shared_memory(other) >= _has_shared_memory(ran_on)
+
+    def _need(self, card: Card) -> int:
+        run = self._run
+        need = (run.needed or 0) - run.card.in_use + run.uncertainty + self._stacks(card)
+        if card.id == run.card.id:
+            return need
+        (size, doubt), (size_here, _) = overheads.context(card), overheads.context(run.card)
+        for held in run.result.peak_outside.values():
+            if held.kind == "context" and (held.uncertainty or held.basis == "measured"):  # else the user gave it
+                need += size - size_here + doubt - held.uncertainty
+        if card.capability[0] >= 9 > self._ran_on[0]:
+            need += sum(each.slots * max(0, overheads.blas_workspace(card) - each.size) for each in self._workspaces)
+        if card.capability != self._ran_on:  # another fused attention, or other tiles, has other scratch
+            need += max((request.size for request in self._attention), default=0)
+        return need
+
+    def _stacks(self, card: Card) -> int:
+        run = self._run
+        if run.basis == "modelled":
+            return kernel_stack.allowance([run], card)
+        largest = (max((each.stack for each in process.said(KernelStack)), default=0) for process in run.processes)
+        return sum(max(0, stacks.growth(stack, card) - stacks.growth(stack, run.card)) for stack in largest)
+
+
+def _has_shared_memory(capability: tuple[int, int]) -> bool:
+    return capability == _AMPERE or capability[0] in _DATA_CENTRE

@@ -1,0 +1,152 @@
+"""Names the place that asks for memory, and writes each place and shape to the capture once."""
+
+import bisect
+import linecache
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+
+from whyoom.core.capture.events import Origin, Shape, Site
+from whyoom.runtime.observe.activity import ModuleName, activity
+from whyoom.runtime.process import frames, session
+from whyoom.runtime.process.frames import Line
+from whyoom.runtime.process.torch_compat.autograd import next_node_number, running_node
+
+_REMEMBERED_NODES = 200_000
+
+
+class Place(NamedTuple):
+    """A line within a module, with the ids of the sites seen there."""
+
+    file: str | None
+    line: int | None
+    function: str | None
+    library: str | None
+    module: ModuleName | None
+    sites: dict[tuple[str, str, str], int]
+
+
+class _Forward(threading.local):
+    """Where this thread made its autograd nodes: those from `numbers[i]` on belong to `places[i]`."""
+
+    def __init__(self) -> None:
+        self.numbers: list[int] = []
+        self.places: list[Place] = []
+        self.unclaimed = 0
+
+
+_forward = _Forward()
+_callers: list[tuple[dict[str, Any], Place]] = []  # of the backward passes under way: their `_forward`, and their place
+_places: dict[tuple[object, ...], Place] = {}
+_code_in_keys: list[object] = []  # keeps each id in a key from being used again
+_shapes: dict[tuple[object, ...], int] = {}
+_site_ids, _shape_ids = count(), count()
+
+
+def site(op: str, origin: Origin, place: Place | None = None) -> int:
+    """The id of this operator at `place`, by default where the thread is now."""
+    place = place or here()
+    phase = activity.phase
+    if phase is None or phase == "optimizer":
+        phase = judge_phase(origin, phase)
+    key = (op, origin, phase)
+    number = place.sites.get(key)
+    if number is None:
+        number = next(_site_ids)
+        session.write(event, number, op, origin, phase, Line(*place[:4]), place.module)
+        place.sites[key] = number
+    return number
+
+
+def event(time: int, number: int, op: str, origin: Origin, phase: str, at: Line, module: ModuleName | None) -> Site:
+    source = linecache.getline(at.file, at.line).strip()[:200] if at.file and at.line else ""
+    path, kind = module or (None, None)
+    return Site(time, number, op, origin, phase, at.file, at.line, at.function, source or None, at.library, path, kind)
+
+
+def shape(dims: Sequence[int], dtype: torch.dtype) -> int:
+    key = (dtype, *dims)
+    number = _shapes.get(key)
+    if number is None:
+        number = next(_shape_ids)
+        session.write(Shape, number, list(dims), str(dtype).removeprefix("torch."))
+        _shapes[key] = number
+    return number
+
+
+def shapes_seen() -> int:
+    return len(_shapes)
+
+
+def here() -> Place:
+    """Where the thread is. In backward, that is where the running node was made."""
+    module = activity.module
+    if activity.in_backward and module is None and (node := running_node()) is not None and not _is_recomputing():
+        number = node._sequence_nr()
+        made, caller = _callers[-1] if _callers else (vars(_forward), None)
+        index = bisect.bisect_right(made["numbers"], number) - 1
+        if index >= 0 and number < made["unclaimed"]:  # gradient accumulators have the largest number of all
+            place: Place = made["places"][index]
+            return place
+        if caller is not None:
+            return caller
+    user, library = frames.innermost(sys._getframe(2))
+    key = (user and id(user.f_code), user and user.f_lasti, library and id(library.f_code),
+           library and library.f_lasti, module)  # fmt: skip
+    if key not in _places:
+        _code_in_keys.extend(frame.f_code for frame in (user, library) if frame)
+        _places[key] = Place(*Line.of(user, library), module, {})
+    place = _places[key]
+    if (upto := next_node_number()) != _forward.unclaimed:
+        _claim_nodes(place, upto)
+    return place
+
+
+@contextmanager
+def calling_backward() -> Iterator[None]:
+    """The pass may run on autograd's own thread, which has neither this one's nodes nor its frames."""
+    _callers.append(caller := (vars(_forward), here()))
+    try:
+        yield
+    finally:
+        _callers[:] = [each for each in _callers if each is not caller]
+
+
+def _is_recomputing() -> bool:
+    """A checkpoint runs forward code again, which has lines of its own."""
+    frame: FrameType | None = sys._getframe(1) if torch.is_grad_enabled() else None
+    while frame is not None and frame.f_code.co_name != "_engine_run_backward":
+        if frames.owners[frame.f_code.co_filename] != frames.PLUMBING:
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _claim_nodes(place: Place, upto: int) -> None:
+    """Nodes made since the last request, such as those of views, go to the place that follows them."""
+    numbers, places = _forward.numbers, _forward.places
+    if not places or places[-1] is not place:
+        if len(places) > _REMEMBERED_NODES:
+            del numbers[: _REMEMBERED_NODES // 2], places[: _REMEMBERED_NODES // 2]
+        numbers.append(_forward.unclaimed)
+        places.append(place)
+    _forward.unclaimed = upto
+
+
+def judge_phase(origin: Origin, declared: str | None) -> str:
+    if origin != "graph" and activity.module is None:
+        return declared or activity.likely_phase
+    if activity.module is not None:
+        if not activity.training:
+            activity.likely_phase = "evaluation"
+        else:
+            activity.likely_phase = "update" if torch.is_grad_enabled() else "rollout"
+    elif activity.likely_phase in ("setup", "rollout"):
+        activity.likely_phase = "update"
+    return activity.likely_phase  # also inside an optimizer's step, which runs the forward pass of a closure
