@@ -1,6 +1,9 @@
 """Will a PyTorch job fit on the GPU, where does the memory go, and what change makes it fit?"""
 
-# Every process of a job imports this file, so it imports nothing until asked.
+# Every process of a job imports this file, so it imports next to nothing until asked.
+from whyoom import integrations as _integrations
+from whyoom.core import libraries as _libraries
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from whyoom.cli.workflows.explain import explain
@@ -25,6 +28,8 @@ _HOMES = {
     "record": "cli.workflows.record",
     "simulate": "cli.workflows.simulate",
 }
+
+_libraries.add_loader(_integrations.load)
 
 
 def __getattr__(name: str) -> object:

@@ -34,7 +34,8 @@ def run(code, cwd, scratch=None, **variables):
     if scratch:
         startup = f"""
             from whyoom.runtime.process import write_guard as guard
-            guard.switch_off_uploads()
+            from whyoom.core import libraries
+            libraries.install("uploads")
             guard.install({str(scratch)!r}, guard.Plan.load({str(scratch)!r}))
         """
         write_files(scratch, {"sitecustomize.py": textwrap.dedent(startup), "bin/.keep": ""})

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from whyoom import integrations
+from whyoom.core import libraries
 from whyoom.core.capture import events
 from whyoom.fixing.job import Edit, Export, Flag, Spelling, UnspellableError
 from whyoom.fixing.scene import Scene
@@ -47,10 +47,9 @@ def of(scene: Scene) -> list[Setting]:
         if ":" not in knob.knob and knob.value is not None:
             with contextlib.suppress(UnspellableError):
                 _trace(scene, knob, found)
-    for library in integrations.parts("fixes"):
-        if hasattr(library, "defaults"):
-            names = {each.name for each in found}
-            found += [each for each in library.defaults(scene) if each.name not in names]
+    for defaults in libraries.registered("defaults"):
+        names = {each.name for each in found}
+        found += [each for each in defaults(scene) if each.name not in names]
     options = scene.timeline.header.options
     fixed = {after.partition("=")[0] for flag, after in pairwise(options) if flag == "--set"}
     return [each for each in found if fixed.isdisjoint([each.knob, *(knob.knob for knob in each.reaches)])]

@@ -8,6 +8,7 @@ import warnings
 from types import ModuleType
 from typing import NoReturn
 
+from whyoom.core import libraries
 from whyoom.core.settings import VARIABLE, Settings
 from whyoom.runtime import host, knobs
 from whyoom.runtime.observe import extensions
@@ -59,7 +60,7 @@ def _prepare_simulation(settings: Settings) -> None:
     from whyoom.runtime.process import write_guard
     from whyoom.runtime.process.write_guard.plan import Plan
 
-    write_guard.switch_off_uploads()
+    libraries.install("uploads")
     if not settings.allow_writes:
         write_guard.install(settings.folder, Plan.load(settings.folder))
     nvml.install()

@@ -1,10 +1,10 @@
-"""What to change. A library's own terms for it come from `integrations/NAME/advice.py`."""
+"""What to change. A library's own terms for it come from its integration."""
 
 import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from whyoom import integrations
+from whyoom.core import libraries
 
 _Arguments = ParamSpec("_Arguments")
 _Answer = TypeVar("_Answer")
@@ -15,9 +15,9 @@ def by_library(general: Callable[_Arguments, _Answer]) -> Callable[_Arguments, _
 
     @functools.wraps(general)
     def ask(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Answer:
-        for library in integrations.parts("advice"):
-            own: Callable[_Arguments, _Answer | None] | None = getattr(library, general.__name__, None)
-            if own and (answer := own(*args, **kwargs)) is not None:
+        for own in libraries.registered("advice"):
+            answer: _Answer | None = own(*args, **kwargs) if own.__name__ == general.__name__ else None
+            if answer is not None:
                 return answer
         return general(*args, **kwargs)
 

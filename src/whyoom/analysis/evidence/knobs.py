@@ -1,8 +1,8 @@
 """The knobs that a run reached."""
 
-from whyoom import integrations
 from whyoom.analysis.evidence.attribution import relative
 from whyoom.analysis.replay.timeline import Timeline
+from whyoom.core import libraries
 from whyoom.core.capture import events
 from whyoom.report.fit import Knob
 
@@ -12,6 +12,6 @@ def of(timeline: Timeline) -> tuple[Knob, ...]:
     found: dict[str, Knob] = {}
     for _, name, value, whole, where in timeline.said(events.Knob):
         if name not in found or found[name].value is None:
-            where, meaning = where and relative(where, timeline.header.cwd), integrations.knob(name).meaning or None
+            where, meaning = where and relative(where, timeline.header.cwd), libraries.knob(name).meaning or None
             found[name] = Knob(knob=name, value=value, whole=whole, where=where, meaning=meaning)
     return tuple(sorted(found.values(), key=lambda knob: knob.meaning is None))

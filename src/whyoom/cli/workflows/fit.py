@@ -7,10 +7,10 @@ import shutil
 import tempfile
 from dataclasses import replace
 
-from whyoom import integrations
 from whyoom.cli.workflows import explain, outputs, running, simulate, trials
 from whyoom.cli.workflows.options import Options
 from whyoom.cli.workflows.running import Result
+from whyoom.core import libraries
 from whyoom.core.changes import Change, flag_value
 from whyoom.core.errors import WhyoomError
 from whyoom.core.units import format_size
@@ -37,7 +37,7 @@ def run(argv: list[str], knob: str | None, options: Options) -> Result:
 class _Fitting:
     def __init__(self, argv: list[str], knob: str, options: Options, folder: str) -> None:
         self._argv, self._knob, self._options, self._folder = argv, knob, options, folder
-        self._search = (Reversed if is_a_count_of_parts(knob) else Search)(integrations.knob(knob).minimum)
+        self._search = (Reversed if is_a_count_of_parts(knob) else Search)(libraries.knob(knob).minimum)
         self._reports: dict[int, Report] = {}
         self._interrupted = False
 
@@ -95,7 +95,7 @@ class _Fitting:
         checked = near if near and near in fitted else None
         because = None
         if checked:
-            whole = integrations.knob(self._knob).whole
+            whole = libraries.knob(self._knob).whole
             because = f"divides {whole} of {seen.whole:,}" if seen.whole else "is a round size"
         fit = Fit(
             knob=self._knob,
@@ -125,7 +125,7 @@ class _Fitting:
             if isinstance(search, Reversed):
                 return "Nothing that was tried fails."
             if seen.whole and tried[-1] >= seen.whole:
-                return f"That is all of {integrations.knob(self._knob).whole}, and more would change nothing."
+                return f"That is all of {libraries.knob(self._knob).whole}, and more would change nothing."
             return "Nothing that was tried fails, so a larger value may fit too."
         verdict = self._reports[failure.value].verdict
         outcome = {"tight": "is too tight to rely on", "unknown": "gives no verdict"}.get(verdict, "does not fit")

@@ -1,4 +1,4 @@
-"""The changes that a job admits. Each file here, and each `integrations/NAME/fixes.py`, has a `levers(scene)`."""
+"""The changes that a job admits. Each file here has a `levers(scene)`, and integrations register theirs."""
 
 import functools
 import importlib
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, ParamSpec
 
-from whyoom import integrations
+from whyoom.core import libraries
 from whyoom.fixing.job import Spelling, UnspellableError
 from whyoom.fixing.paper import Effect
 from whyoom.fixing.scene import Scene
@@ -61,5 +61,5 @@ def where_spellable(make: Callable[_Arguments, Lever | None]) -> Callable[_Argum
 def of(scene: Scene) -> list[Lever]:
     """Of two for one knob, a library's own holds."""
     ours = [importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
-    offering = [each for each in (*ours, *integrations.parts("fixes")) if hasattr(each, "levers")]
-    return list({lever.knob: lever for module in offering for lever in module.levers(scene)}.values())
+    offering = [*(each.levers for each in ours if hasattr(each, "levers")), *libraries.registered("levers")]
+    return list({lever.knob: lever for levers in offering for lever in levers(scene)}.values())

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import pairwise
 
-from whyoom import integrations
 from whyoom.analysis.evidence import leftovers
 from whyoom.analysis.host_memory.use import Line
+from whyoom.core import libraries
 from whyoom.fixing import settings
 from whyoom.fixing.levers import EDIT, Lever, Step, where_spellable
 from whyoom.fixing.paper import Effect, Part
@@ -118,7 +118,7 @@ class _Sizes:
             return None
         keeps = kind == "batch" and _is_for_evaluation(setting)
         harm = 5 * EDIT if keeps else next(harm for each, _, harm in _KINDS if each == kind)
-        least = max([_SMALLEST.get(kind, 1), *(integrations.knob(knob.knob).minimum for knob in setting.reaches)])
+        least = max([_SMALLEST.get(kind, 1), *(libraries.knob(knob.knob).minimum for knob in setting.reaches)])
         cut_down = [knob.whole for knob in setting.reaches if knob.whole and knob.value == setting.value]
         value, steps = min([setting.value, *cut_down]), []
         for new in _ladder(value, least, unit=32 if kind == "resolution" else 1):

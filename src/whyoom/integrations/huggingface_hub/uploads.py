@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from whyoom.core import libraries
 from whyoom.runtime.process import patches
 from whyoom.runtime.process.imports import after_import
 from whyoom.runtime.process.write_guard import uploads
@@ -25,7 +26,8 @@ _PUSHERS = {
 _NO_COMMIT = "0" * 40
 
 
-def install() -> None:
+@libraries.register("uploads")
+def switch_off() -> None:
     after_import("huggingface_hub.hf_api", _hub)
     for name, owner in _PUSHERS.items():
         patches.on_import(name, f"{owner}.push_to_hub", functools.partial(_skip, "https://huggingface.co/{}".format))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from whyoom.core import libraries
 from whyoom.runtime.host import checkpoints
 from whyoom.runtime.process import patches, session
 from whyoom.runtime.process.imports import after_import
@@ -22,7 +23,8 @@ _REFUSALS = {
 }
 
 
-def install() -> None:
+@libraries.register("weights")
+def spare_weights() -> None:
     after_import("huggingface_hub.file_download", _watch_files)
     patches.on_import("huggingface_hub._snapshot_download", "snapshot_download", _all)
 

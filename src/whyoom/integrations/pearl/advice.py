@@ -1,8 +1,10 @@
 """Its replay buffers copy the table of actions into every transition."""
 
+from whyoom.core import libraries
 from whyoom.report import Advice
 
 
+@libraries.register("advice")
 def store_once(holder: str, packages: set[str]) -> Advice | None:
     if "pearl" not in packages:
         return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from whyoom.core import libraries
 from whyoom.core.capture.events import Module
 from whyoom.fixing.job import Spelling, UnspellableError
 from whyoom.fixing.levers import Lever, Step, recomputing, where_spellable
@@ -11,6 +12,7 @@ from whyoom.fixing.scene import Scene
 _LEARNER = ".policy_learner."
 
 
+@libraries.register("levers")
 def levers(scene: Scene) -> Iterator[Lever]:
     known = next((module for module in scene.modules if _LEARNER in (module.name or "")), None)
     if known and scene.uses("pearl"):

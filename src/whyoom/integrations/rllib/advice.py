@@ -5,6 +5,7 @@ from typing import NamedTuple
 from whyoom.analysis.evidence.attribution import MODEL_STATE, total
 from whyoom.analysis.evidence.card_run import Run
 from whyoom.analysis.replay.timeline import Process, Request
+from whyoom.core import libraries
 from whyoom.core.units import format_size
 
 _SPARE = 0.9  # a card that is nearly full fails by fragmentation
@@ -17,6 +18,7 @@ class _Stretch(NamedTuple):
     rows: int | None  # of its largest tensor
 
 
+@libraries.register("advice")
 def unneeded_pass(phase: str) -> tuple[str, str, str] | None:
     if phase != "advantages":
         return None
@@ -24,11 +26,13 @@ def unneeded_pass(phase: str) -> tuple[str, str, str] | None:
     return "The advantage pass", remark, "whyoom.remedies.rllib.advantages_without_autograd(config)"
 
 
+@libraries.register("advice")
 def off_the_card(workers: list[Process]) -> str | None:
     text = "Keep Ray's sampling actors on the CPU (num_gpus=0; in RLlib, num_gpus_per_env_runner=0)."
     return text if all("default_worker.py" in (worker.command or "") for worker in workers) else None
 
 
+@libraries.register("advice")
 def process_note(run: Run, process: Process) -> str | None:
     """Only the advantage pass or a minibatch is live at the peak, so that alone cannot tell which knob to turn."""
     card = run.index

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from whyoom.analysis.evidence import leftovers
+from whyoom.core import libraries
 from whyoom.fixing.job import Spelling, UnspellableError
 from whyoom.fixing.levers import Lever, Step, autograd, recomputing, where_spellable
 from whyoom.fixing.paper import Part
@@ -11,6 +12,7 @@ from whyoom.fixing.scene import Scene
 from whyoom.fixing.source import keyword, last_name
 
 
+@libraries.register("levers")
 def levers(scene: Scene) -> Iterator[Lever]:
     if scene.uses("ray"):
         yield from _without_autograd(scene)

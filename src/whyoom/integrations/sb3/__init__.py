@@ -1,6 +1,7 @@
 """Stable-Baselines3, and with it sb3-contrib and the user's own algorithms."""
 
-from whyoom.integrations import Knob
+from whyoom.core import libraries
+from whyoom.core.libraries import Knob
 
 
 def _on_policy(module: str, algorithm: str) -> list[Knob]:
@@ -19,7 +20,7 @@ def _off_policy(module: str, algorithm: str) -> list[Knob]:
 
 _SB3, _CONTRIB = "stable_baselines3", "sb3_contrib"
 
-KNOBS = (
+libraries.add_knobs(
     *_on_policy(f"{_SB3}.ppo.ppo", "PPO"),
     *_on_policy(f"{_CONTRIB}.ppo_mask.ppo_mask", "MaskablePPO"),
     *_on_policy(f"{_CONTRIB}.ppo_recurrent.ppo_recurrent", "RecurrentPPO"),

@@ -5,20 +5,24 @@ import math
 from whyoom.analysis.host_memory import advice
 from whyoom.analysis.host_memory.advice import REPLAY, ROLLOUT
 from whyoom.analysis.host_memory.use import Line
+from whyoom.core import libraries
 from whyoom.report import Advice
 
 _PACKAGES = ("stable_baselines3", "sb3_contrib", "cleanrl_utils")  # the last has a copy of the first's buffers
 
 
+@libraries.register("advice")
 def stays_on_host(line: Line) -> bool | None:
     return line.package in _PACKAGES or None
 
 
+@libraries.register("advice")
 def steps_held(line: Line) -> int | None:
     """Its buffers are laid out as steps by environments."""
     return math.prod(line.shape[:2]) if line.shape and _is_buffer(line) else None
 
 
+@libraries.register("advice")
 def for_line(line: Line, share: float) -> list[Advice] | None:
     if not _is_buffer(line):
         return None

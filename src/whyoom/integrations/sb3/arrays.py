@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from whyoom.core import libraries
 from whyoom.runtime.host import arrays, ledger
 from whyoom.runtime.process import patches
 
 
-def install() -> None:
+@libraries.register("arrays")
+def count_arrays() -> None:
     patches.on_import("stable_baselines3.common.buffers", "BaseBuffer.swap_and_flatten", _count_copy)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from whyoom.analysis.host_memory.advice import REPLAY
 from whyoom.analysis.host_memory.use import Line
+from whyoom.core import libraries
 from whyoom.fixing.levers import Lever, Step, where_spellable
 from whyoom.fixing.paper import Effect
 from whyoom.fixing.scene import Scene
@@ -14,6 +15,7 @@ from whyoom.fixing.source import keyword
 _OFF_POLICY = ("DQN", "SAC", "TD3", "DDPG", "QRDQN", "TQC", "CrossQ")
 
 
+@libraries.register("levers")
 def levers(scene: Scene) -> Iterator[Lever]:
     for line in scene.paper.host.lines:
         if line.name == REPLAY and line.package == "stable_baselines3" and line.shape:

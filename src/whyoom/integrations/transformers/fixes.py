@@ -5,6 +5,7 @@ import importlib.util
 import re
 from collections.abc import Iterator
 
+from whyoom.core import libraries
 from whyoom.core.capture.events import Knob
 from whyoom.fixing import settings
 from whyoom.fixing.job import Spelling, UnspellableError
@@ -18,6 +19,7 @@ _CHECKPOINTING = ("activation_checkpointing", "gradient_checkpointing")  # the s
 _LAYER = re.compile(r".*?\.(layers?|h|blocks?)\.\d+")
 
 
+@libraries.register("levers")
 def levers(scene: Scene) -> Iterator[Lever]:
     if _seen(scene, _BATCH):
         yield from _checkpointing(scene)

@@ -4,11 +4,13 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from whyoom.core import libraries
 from whyoom.runtime.host import checkpoints
 from whyoom.runtime.process import patches
 
 
-def install() -> None:
+@libraries.register("weights")
+def spare_weights() -> None:
     patches.on_import("transformers.modeling_utils", "_get_resolved_checkpoint_files", _find_files)  # from 4.50
 
 

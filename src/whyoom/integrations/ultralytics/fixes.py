@@ -4,12 +4,14 @@ import functools
 import os
 from collections.abc import Iterator
 
+from whyoom.core import libraries
 from whyoom.fixing.scene import Scene
 from whyoom.fixing.settings import Setting, argument, flag
 
 _DEFAULTS = {"batch": 16, "imgsz": 640}
 
 
+@libraries.register("defaults")
 def defaults(scene: Scene) -> Iterator[Setting]:
     calls = [(source, call) for source, call in scene.calls("train", "val") if call.keywords]
     for name, value in _DEFAULTS.items():

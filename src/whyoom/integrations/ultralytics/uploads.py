@@ -3,11 +3,13 @@
 import sys
 from typing import Any
 
+from whyoom.core import libraries
 from whyoom.runtime.process import patches
 from whyoom.runtime.process.imports import after_import
 
 
-def install() -> None:
+@libraries.register("uploads")
+def switch_off() -> None:
     after_import("ultralytics.utils", _stop_syncing)
     for service in ("hub", "platform"):  # the older and the newer
         after_import(f"ultralytics.utils.callbacks.{service}", lambda module: patches.replace(module, "callbacks", {}))

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from whyoom import integrations
+from whyoom.core import libraries
 from whyoom.runtime import values
 from whyoom.runtime.device import books
 from whyoom.runtime.device.library import LAUNCHES, counters
@@ -43,7 +43,7 @@ def install() -> None:
 
 
 def _function(name: str, real: Callable[..., Any]) -> Callable[..., Any]:
-    if rule := next((part.KERNELS[name] for part in integrations.parts("kernels") if name in part.KERNELS), None):
+    if rule := next(filter(None, (find(name) for find in libraries.registered("kernels"))), None):
         return lambda *args, **kwargs: _call(name, real, rule, args, kwargs, must_compute=True)
     return lambda *args, **kwargs: _call(name, real, real, args, kwargs)
 

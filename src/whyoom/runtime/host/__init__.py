@@ -8,8 +8,7 @@ a model's weights. A recording only observes.
 import os
 from types import ModuleType
 
-from whyoom import integrations
-from whyoom.core import versions
+from whyoom.core import libraries, versions
 from whyoom.runtime.host import checkpoints
 from whyoom.runtime.process import session
 from whyoom.runtime.process.imports import after_import
@@ -25,8 +24,7 @@ def install() -> None:
 
         watch_numpy, watch_torch = guarded(watch_numpy), guarded(watch_torch)
     elif not os.environ.get(checkpoints.OPT_OUT):
-        for library in integrations.parts("weights"):
-            library.install()
+        libraries.install("weights")
     after_import("numpy", watch_numpy)
     # Asking again from inside the callback puts ours after the simulator's.
     after_import("torch", lambda _: after_import("torch", watch_torch))
@@ -40,8 +38,7 @@ def _watch_numpy(numpy: ModuleType) -> None:
         from whyoom.runtime.host import arrays
 
         arrays.install()
-        for library in integrations.parts("arrays"):
-            library.install()
+        libraries.install("arrays")
 
 
 def _watch_torch(torch: ModuleType) -> None:

@@ -1,4 +1,4 @@
-"""Stand-ins for files of weights, for each `integrations/NAME/weights.py`.
+"""Stand-ins for files of weights, for the integrations that load models.
 
 A stand-in is a safetensors file with a true header and a hole for the values. The one for a path lies at the same path
 under the run's own folder, so none can reach a cache, whatever the guard on files.

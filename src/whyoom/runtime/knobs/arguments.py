@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from whyoom import integrations
+from whyoom.core import libraries
 from whyoom.runtime.knobs.sightings import saw
 from whyoom.runtime.process import patches
 from whyoom.runtime.process.imports import after_import
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def install(changes: list["Change"]) -> None:
     changed = {change.knob for change in changes}
-    for knob in integrations.knobs().values():
+    for knob in libraries.knobs().values():
         if knob.name not in changed:
             after_import(knob.module, functools.partial(_watch, knob.name))
     if changes:
@@ -103,7 +103,7 @@ def _wrapped(function: Callable[..., Any], knob: str, change: "Change | None") -
 
 
 def _whole(knob: str, args: tuple[Any, ...]) -> int | None:
-    names = integrations.knob(knob).share_of if args else ()
+    names = libraries.knob(knob).share_of if args else ()
     try:
         return math.prod(int(getattr(args[0], name)) for name in names) if names else None
     except (AttributeError, TypeError, ValueError):

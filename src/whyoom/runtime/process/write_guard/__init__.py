@@ -7,7 +7,6 @@ Otherwise this package is an overlay written in Python, which lets the script re
 import os
 from collections.abc import Callable
 
-from whyoom import integrations
 from whyoom.runtime.process import patches
 from whyoom.runtime.process.write_guard.plan import CACHE_VARIABLES, Plan
 
@@ -30,11 +29,6 @@ def install(folder: str, plan: Plan) -> None:
         importing.install()
         libraries.install()
         programs.install()
-
-
-def switch_off_uploads() -> None:
-    for library in integrations.parts("uploads"):
-        library.install()
 
 
 def _list_caches(folder: str, plan: Plan) -> None:

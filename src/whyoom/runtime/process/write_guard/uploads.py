@@ -1,4 +1,4 @@
-"""For each `integrations/NAME/uploads.py`, which keeps that library from publishing meaningless results."""
+"""For the integrations that keep a library from publishing meaningless results."""
 
 import os
 from collections.abc import Callable

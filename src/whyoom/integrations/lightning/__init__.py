@@ -1,1 +1,0 @@
-"""Lightning, under both its names."""

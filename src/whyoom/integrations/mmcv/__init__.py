@@ -1,1 +1,0 @@
-"""OpenMMLab's compiled operators, which mmdet and mmdet3d use."""

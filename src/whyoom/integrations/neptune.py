@@ -1,0 +1,17 @@
+"""Neptune.
+
+Runs are disabled.
+"""
+
+import os
+
+from whyoom.core import libraries
+from whyoom.runtime.process.imports import after_import
+from whyoom.runtime.process.write_guard import uploads
+
+
+@libraries.register("uploads")
+def switch_off() -> None:
+    os.environ["NEPTUNE_MODE"] = "debug"
+    after_import("neptune.metadata_containers.run", lambda module: uploads.force(module.Run, "__init__", mode="debug"))
+    after_import("neptune_scale.api.run", lambda module: uploads.force(module.Run, "__init__", mode="disabled"))

@@ -1,1 +1,0 @@
-"""Hugging Face PEFT: LoRA and other adapters."""

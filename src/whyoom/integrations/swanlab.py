@@ -1,0 +1,22 @@
+"""SwanLab.
+
+Runs are disabled.
+"""
+
+import os
+from typing import Any
+
+from whyoom.core import libraries
+from whyoom.runtime.process.imports import after_import
+from whyoom.runtime.process.write_guard import uploads
+
+
+@libraries.register("uploads")
+def switch_off() -> None:
+    os.environ["SWANLAB_MODE"] = "disabled"
+    after_import("swanlab", _disable)
+
+
+def _disable(swanlab: Any) -> None:
+    uploads.force(swanlab, "init", mode="disabled", callbacks=None)  # which send mail and messages
+    uploads.skip(swanlab, "login", "sync")
