@@ -10,17 +10,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).resolve().parent.parent
 WHYOOM = [sys.executable, "-m", "whyoom"]
 EXACT = ("--overhead", "0", "--cudnn-workspace", "none")  # no estimates, as on the null GPU
 EXAMPLE = ROOT / "examples/ppo_camera.py"
 # Arguments for the example that give a tenth of its batch, and a short run. It then needs over 1 GiB.
 A_TENTH = ("--n-envs", "2", "--n-steps", "500", "--batch-size", "1000", "--total-steps", "1000")
-
-HAS_DRIVER = True
-needs_driver = pytest.mark.skipif(not HAS_DRIVER, reason="the driver engine needs a CUDA build of torch on Linux")
 
 
 @dataclass

@@ -71,8 +71,6 @@ if __name__ == "__main__":
     parts = {"calls": calls, "peaks": peaks}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, help="default: both")
-    parser.add_argument("--engine", choices=["driver", "portable"])
     options = parser.parse_args()
-    SIMULATE += ["--engine", options.engine] if options.engine else []
     for part in [options.part] if options.part else parts:
         parts[part]()

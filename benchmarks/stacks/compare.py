@@ -1,4 +1,4 @@
-"""Sets the driver engine's peaks beside those of the bare null GPU, for compiled, quantized and eager jobs.
+"""Sets whyoom's peaks beside those of the bare null GPU, for compiled, quantized and eager jobs.
 
     python compare.py [JOB...]
 

@@ -38,10 +38,10 @@ def on_null_gpu(name, case):
     return peaks([], name, case, nullgpu.environment(mib=case["mib"], arch=arch, sms=sms))
 
 
-def simulated(name, case, engine):
+def simulated(name, case):
     """Without the estimates for the context and cuDNN's workspace, since the null GPU has neither."""
     card = ["--gpu", case["gpu"], "--memory", f"{case['mib']}MiB"]
-    exact = ["--overhead", "0", "--cudnn-workspace", "none", *(["--engine", engine] if engine else [])]
+    exact = ["--overhead", "0", "--cudnn-workspace", "none"]
     return peaks(["-m", "whyoom", "simulate", "--full", *card, *exact], name, case, os.environ)
 
 
@@ -86,7 +86,6 @@ def summary(cases, found):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--refresh", action="store_true", help="first measure the references again on the null GPU")
-    parser.add_argument("--engine", choices=["driver", "portable"])
     parser.add_argument("names", nargs="*")
     options = parser.parse_args()
     cases, found = json.loads(EXPECTED.read_text()), {}
@@ -97,7 +96,7 @@ def main():
         if options.refresh:
             cases[name]["null_gpu"] = on_null_gpu(name, cases[name])
             EXPECTED.write_text(json.dumps(cases, indent=1) + "\n")
-        found[name] = simulated(name, cases[name], options.engine)
+        found[name] = simulated(name, cases[name])
         print(null_row(name, cases[name], found[name]), flush=True)
     print(summary(cases, found))
     if published := [real_row(name, cases[name], found[name]) for name in found if "real_gpu" in cases[name]]:

@@ -133,6 +133,15 @@ def test_a_version_1_capture_from_the_simulator_keeps_its_meaning():
     assert (roles.batch // MIB, roles.optimizer // MIB, roles.workspace) == (32, 4, 2 * 8_519_680)
 
 
+def test_a_capture_from_the_portable_engine_keeps_its_meaning():
+    """The same job. The peaks are those that the release which made the capture reported."""
+    report = analyse(read(Path(__file__).with_name("portable.whyoom")))
+    device, main = report.devices[0], report.findings[0]
+    assert (report.engine, report.verdict, report.doubts) == ("portable", "oom", ())
+    assert (device.peak_allocated, device.peak_reserved) == (12_944_149_504, 17_236_492_288)
+    assert (main.cause, main.where) == ("activations", "train.py:5")
+
+
 @pytest.mark.parametrize("sample", ["version1_recorded.whyoom", "version2.whyoom"])
 def test_a_recording_of_each_version_keeps_its_meaning(sample):
     """On a null GPU of 1000 MiB, a loop keeps each step's result of 100 MiB. The figures are from torch's error."""

@@ -8,11 +8,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import EXACT, needs_driver, reported, simulate
+from support import EXACT, reported, simulate
 
 from whyoom.core.units import GIB
 
-pytestmark = [needs_driver, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 JOBS = Path(__file__).parent / "jobs"
 
 
@@ -34,6 +34,18 @@ def test_compiled_code_runs_with_no_compiler_and_has_its_lines(tmp_path):
     [doubt] = run.json["doubts"]
     assert doubt["where"] == f"compiled.py:{line_of(JOBS / 'compiled.py', '# sized by a kernel')}"
     assert run.json["verdict"] == "unknown" and os.listdir(tmp_path) == []
+
+
+def test_a_compiled_graph_may_draw_random_numbers(tmp_path):
+    script = """
+        import torch
+        act = torch.compile(lambda mean: mean + torch.randn_like(mean), mode="reduce-overhead")
+        for _ in range(3):
+            torch.compiler.cudagraph_mark_step_begin()
+            act(torch.zeros(8, 16, device="cuda")).cpu()
+    """
+    run = simulate(tmp_path, script, "--gpu", "rtx3080")
+    assert (run.json["verdict"], run.json["ending"]) == ("fits", "finished"), run
 
 
 @pytest.fixture(scope="module")

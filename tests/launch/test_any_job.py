@@ -185,6 +185,12 @@ def test_console_script_is_the_users_code_if_installed_from_a_folder(project, or
     assert f"crashed{where}" in run.json["reason"], run
 
 
+def test_a_script_needs_no_extension(tmp_path):
+    write(tmp_path / "train", USES)
+    run = reported("simulate", "--gpu", "t4", sys.executable, "train", 64, cwd=tmp_path)
+    assert (run.json["verdict"], run.json["devices"][0]["peak_allocated"], run.stderr) == ("fits", 64 << 20, ""), run
+
+
 @pytest.mark.slow
 def test_shell_script_is_recorded(tmp_path):
     write(tmp_path / "train.py", "import torch; torch.empty(64 << 20, dtype=torch.uint8, device='cuda')")

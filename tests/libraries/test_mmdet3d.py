@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, needs_driver, reported
+from support import ROOT, reported
 
-pytestmark = [pytest.mark.long, needs_driver, pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")]
+pytestmark = [pytest.mark.long, pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")]
 SCRIPT = Path(__file__).parent / "scripts/with_mmdet3d.py"
 
 

@@ -8,13 +8,11 @@ import support
 from analysis.scripted import Job
 from kernel_samples import RESERVED, sample
 
-from whyoom import explain
 from whyoom.analysis import analyse
 from whyoom.core.capture import events as ev
 from whyoom.core.capture.reader import read
 from whyoom.core.units import GIB, MIB
 
-PORTABLE = ("--engine", "portable")  # which sees only that a library is loaded
 linux = pytest.mark.skipif(sys.platform != "linux", reason="loads ELF libraries")
 
 
@@ -108,15 +106,6 @@ def test_loads_are_noticed_and_cached(tmp_path):
         entry.write_text('[["from the cache", 9999]]')
     os.utime(tmp_path / "extension.so", (1, 1))
     assert [stack for _, stack, _ in found()] == [9999, 65536]
-
-
-@linux
-def test_the_portable_engine_names_the_kernel(tmp_path):
-    (tmp_path / "libops.so").write_bytes(sample("lz4"))
-    run(tmp_path, 'import torch\ntorch.ops.load_library("libops.so")\nx = torch.empty(2**30, device="cuda")', *PORTABLE)
-    report = explain(tmp_path / "run")
-    assert (report.exit_status, report.findings[0].cause, report.findings[0].where) == (3, "kernel-stack", "train.py:2")
-    assert "sparse::getIndicePairs<...>" in str(report)
 
 
 LIBRARIES = {

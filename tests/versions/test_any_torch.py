@@ -1,4 +1,4 @@
-"""What holds on every version of torch and on both engines. scripts/other_torch runs these on several."""
+"""What holds on every version of torch. scripts/other_torch runs these on several."""
 
 import json
 import re
@@ -6,15 +6,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from support import A_TENTH, EXACT, EXAMPLE, HAS_DRIVER, ROOT, needs_driver, reported
+from support import A_TENTH, EXACT, EXAMPLE, ROOT, reported
+
+from whyoom.core import versions
 
 pytestmark = pytest.mark.slow
-ENGINE = "driver" if HAS_DRIVER else "portable"
 
 
 def test_the_example_fails_by_its_activations():
     report = reported("simulate", "--memory", "1GiB", *EXACT, EXAMPLE, *A_TENTH).json
-    assert (report["verdict"], report["engine"], report["doubts"]) == ("oom", ENGINE, []), report["reason"]
+    assert (report["verdict"], report["engine"], report["doubts"]) == ("oom", "driver", []), report["reason"]
     assert report["torch"].startswith(version("torch").partition("+")[0])
     main = report["findings"][0]
     assert main["cause"] == "activations" and Path(main["where"]).name.startswith("ppo_camera.py:")
@@ -28,10 +29,15 @@ def test_values():
     assert run.json["verdict"] == "fits" and " passed" in run.stdout, run
 
 
-@needs_driver
 def test_closed_libraries_and_the_real_allocators_peaks():
     for job in ("architecture.py", "graphs.py"):
         run = reported("simulate", "--full", "--gpu", "h100", *EXACT, ROOT / "tests/driver/jobs" / job)
         assert run.json["verdict"] == "fits", run
     real, [device] = json.loads(re.search(r"^FOUND (.*)", run.stdout, re.M)[1]), run.json["devices"]
     assert (device["peak_allocated"], device["peak_reserved"]) == (real["allocated"], real["reserved"])
+
+
+@pytest.mark.skipif(not versions.is_supported(version("torch"), "2.4"), reason="collectives need torch 2.4")
+def test_one_rank_for_all_passes_objects_and_saves_its_shards(tmp_path):
+    run = reported("simulate", "--gpu", "h100", "--world", "8", ROOT / "tests/jobs/scripts/objects.py", cwd=tmp_path)
+    assert (run.json["verdict"], run.json["ending"]) == ("fits", "finished"), run

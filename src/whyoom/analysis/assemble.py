@@ -96,7 +96,7 @@ def _report(timeline: Timeline, runs: list[Run], budget: int | None, unseen: lis
     reason = unseen[0].text if verdict == "unknown" else _why_tight(ranked[0]) if verdict == "tight" else None
     notes = _notes(timeline, runs, unseen)
     findings = tuple(finding for run in ranked for finding in causes.findings(evidence.of(run), run.index))
-    # A command's processes may have another torch than whyoom's own, and so another engine.
+    # A command's processes may have another torch than whyoom's own.
     users = (event for run in runs for process in run.processes for event in process.said(Simulated))
     ran = next(users, None) or next(iter(timeline.said(Simulated)), Simulated(0))
     return Report(

@@ -183,7 +183,7 @@ class Report:
 
     schema: int = 1
     source: Literal["simulate", "record", "snapshot", "log", "scan"] | None = None
-    engine: str | None = None  # of a simulation: "driver" or "portable"
+    engine: str | None = None  # of a simulation: "driver", or "portable" from earlier releases
     torch: str | None = None  # its version
     verdict: Verdict
     reason: str | None = None  # why the verdict is "unknown" or "tight"

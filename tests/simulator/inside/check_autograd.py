@@ -1,13 +1,9 @@
 """The less common parts of PyTorch give the CPU's results at small sizes, and run at large ones."""
 
-import sys
-
 import pytest
 import torch
 from torch import func, nn
 from torch.utils.checkpoint import checkpoint
-
-portable_only = pytest.mark.skipif("whyoom.runtime.engines.portable" not in sys.modules, reason="CUDA differs")
 
 
 class Cube(torch.autograd.Function):
@@ -102,23 +98,3 @@ def test_sparse_gradients_stay_small():
     optimizer.step()
     assert torch.cuda.memory_allocated() - before == 512 * (64 * 4 + 8)
     torch.optim.SparseAdam(table.parameters()).step()
-
-
-@portable_only
-def test_compile_runs_as_eager():
-    model = nn.Linear(2, 2).cuda()
-    assert torch.equal(torch.compile(model, mode="max-autotune")(model.bias), model(model.bias))
-
-
-@portable_only
-def test_an_extension_uses_its_meta_or_cpu_kernel():
-    with torch.library._scoped_library("extension", "DEF") as library:
-        for name in ("described", "portable", "opaque"):
-            library.define(f"{name}(Tensor value) -> Tensor")
-        library.impl("described", lambda value: value.new_empty(7), "Meta")
-        library.impl("portable", lambda value: value.repeat(2), "CPU")
-        value = torch.ones(3, device="cuda")
-        assert torch.ops.extension.described(value).shape == (7,)
-        assert torch.ops.extension.portable(value).tolist() == [1] * 6
-        with pytest.raises(NotImplementedError, match=r"extension::opaque.*whyoom record"):
-            torch.ops.extension.opaque(value)

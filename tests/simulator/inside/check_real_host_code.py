@@ -1,4 +1,4 @@
-"""What runs only on the driver engine, or reads results back inside PyTorch's own host code."""
+"""What needs PyTorch's own host code, or reads results back inside it."""
 
 import sys
 

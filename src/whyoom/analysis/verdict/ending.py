@@ -1,6 +1,5 @@
 """How the job ended, and what that leaves unseen."""
 
-import re
 import signal
 from collections.abc import Iterator
 
@@ -16,10 +15,6 @@ UNUSED = (
     'The script ran without using the GPU. If it should, check that it moves its model to "cuda", '
     "and that these arguments make it train."
 )
-_COMPILED_CODE = re.compile(
-    r"must be a CUDA tensor|is_cuda|compiled with (CUDA|GPU)|(NVIDIA|CUDA|active) driver|libcuda"
-)
-_CANNOT_RUN = " The portable engine cannot run compiled CUDA code. The driver engine can, beside a CUDA build of torch."
 _AFTER_A_CUT = " whyoom had ended a loop early, which may be why; --full runs every step."
 _MEND = "Mend what made it fail, and run it again."
 _UNFINISHED = {
@@ -42,7 +37,6 @@ def how(timeline: Timeline) -> Ending:
 
 def doubts(timeline: Timeline) -> Iterator[Doubt]:
     ended, status, simulated = how(timeline), _status(timeline), timeline.header.source == "simulate"
-    is_portable = simulated and timeline.header.engine != "driver"
     process, why = _crashed(timeline), _AFTER_A_CUT * skipped.any_cut(timeline)
     if ended in _UNFINISHED:
         text, settled_by = _UNFINISHED[ended]
@@ -54,12 +48,9 @@ def doubts(timeline: Timeline) -> Iterator[Doubt]:
     elif process:
         assert process.crash
         where = process.crash.where and relative(process.crash.where, timeline.header.cwd)
-        why = _CANNOT_RUN * bool(is_portable and _COMPILED_CODE.search(process.crash.message)) + why
         text = _crash("The script" if status else f"Process {process.pid}", where, process.crash)
         yield Doubt(kind="crash", where=where, text=text.removesuffix(".") + "." + why if why else text, next=_MEND)
     elif status:
-        if status == -signal.SIGSEGV and is_portable:  # it read a device pointer
-            why = _CANNOT_RUN
         text = f"The script {_exit(status)}, so more memory may be needed later.{why}"
         yield Doubt(kind="crash", text=text, next=_MEND)
 

@@ -47,7 +47,7 @@ class Header:
     ram: int | None = None  # host memory to judge against
     machine_ram: int | None = None
     options: list[str] = field(default_factory=list)  # whyoom's own flags, for the next command to repeat
-    engine: str | None = None  # of a simulation: driver or portable
+    engine: str | None = None  # of a simulation: "driver", or "portable" from earlier releases
     torch: str | None = None  # its version
 
 
@@ -255,7 +255,7 @@ class Module(NamedTuple):
 
 
 class KernelStack(NamedTuple):
-    """A loaded library has a kernel with a large stack. The driver engine names only those that are launched."""
+    """A loaded library has a kernel with a large stack. A simulation names only those that are launched."""
 
     time: int
     library: str

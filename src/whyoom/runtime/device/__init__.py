@@ -33,7 +33,7 @@ def install(torch: ModuleType) -> bool:
     kernels.start()
     for part in (cards, queries, torch_cuda, sharing, extensions, compiling):
         part.install()
-    distributed.install("CUDA")
+    distributed.install()
     observe.install(books.locate)
     values.keep_heap_compact()
     _doubt_if_newer("torch", version, versions.NEWEST_KNOWN)

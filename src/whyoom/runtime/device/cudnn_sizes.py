@@ -30,11 +30,6 @@ def convolution_workspace(operands: int, weight: Tensor, groups: int, channels_l
     return min(weight.nbytes if channels_last else operands, _LARGEST_ESTIMATE)
 
 
-def attention_sums(query: Tensor) -> int:
-    """The part of backward's workspace that the open half of cuDNN sizes, which is compiled into torch."""
-    return 4 * query.shape[:3].numel() * (query.shape[3] + 1)
-
-
 def attention_rest(query: Tensor, key: Tensor, value: Tensor) -> int:
     heads, groups = query.shape[1], key.shape[1]
     return ((key.nbytes + value.nbytes) * heads // groups if heads != groups else 0) + _SPARE

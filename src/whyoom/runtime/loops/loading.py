@@ -24,7 +24,7 @@ def install() -> None:
     after_import("numba.core.bytecode", _plain_for_numba)
     after_import("IPython.core.compilerop", _instrument_cells)
     if sys.argv and sys.argv[0] not in ("", "-", "-c", "-m") and not sys.flags.inspect:
-        sys.path_hooks.insert(0, _claim_script)
+        sys.path_hooks.append(_claim_script)  # after the hook for zip files
 
 
 def _compile(text: str | bytes, file: str, _mode: str = "exec") -> CodeType:
@@ -70,11 +70,9 @@ def _plain_for_numba(bytecode: ModuleType) -> None:
 
 def _claim_script(path: str) -> Any:
     """Python compiles a script in C, unless a path hook claims it, as for a zip file. It then calls on runpy."""
-    if sys._getframe().f_back is not None:
+    if sys._getframe().f_back is not None or not os.path.isfile(path) or path.endswith(".pyc"):
         raise ImportError
-    sys.path_hooks.remove(_claim_script)
-    if not os.path.isfile(path) or not path.endswith(".py"):
-        raise ImportError
+    sys.path_hooks.remove(_claim_script)  # only now: Python counts the hooks once, and then calls each in turn
     import runpy
 
     def run(*_: Any) -> None:

@@ -40,7 +40,7 @@ def join(memory: Memory, path: str) -> None:
 
 @functools.cache
 def _shared_form(kind: Any) -> Any:
-    """`_mapping` reads the slot in which the engine's class keeps `host`."""
+    """`_mapping` reads the slot in which the books' class keeps `host`."""
     return type(kind.__name__, (_Shared, kind), {"__slots__": (), "_mapping": kind.host})
 
 

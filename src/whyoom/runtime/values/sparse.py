@@ -15,7 +15,7 @@ from whyoom.runtime.process.torch_compat.operators import Op
 from whyoom.runtime.values import GUESSED, REAL, UNCOMPUTED, arguments, computing, sizes
 
 # Their CPU kernels only arrange the parts, or pass them to dense operators.
-_PORTABLE = re.compile(
+_ARRANGING = re.compile(
     r"_sparse_coo_tensor_with_dims.*|_?values|_?indices|.*_indices|_nnz|_dim[IV]|(sparse|dense)_dim|is_coalesced"
     r"|_coalesced_|clone|copy_|copy_sparse_to_sparse_|empty(_like)?|.*resize.*|zero_|zeros|unsqueeze|permute|div_?"
 )
@@ -27,7 +27,7 @@ _PRODUCTS = ("mm", "addmm", "bmm", "mv", "addmv", "_sparse_mm_reduce_impl")
 def only_arranges(op: Op) -> bool:
     """Whether its kernel is the same on any device."""
     is_unary = torch.Tag.pointwise in op.tags and sum(str(a.type) == "Tensor" for a in op._schema.arguments) == 1
-    return is_unary or bool(_PORTABLE.fullmatch(ops.name_of(op).partition(".")[0]))
+    return is_unary or bool(_ARRANGING.fullmatch(ops.name_of(op).partition(".")[0]))
 
 
 def through_host(op: Op, *args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,7 @@
 """A kernel's stack is reserved for every thread that the card can hold, from the kernel's first launch on.
 
-Loading a library reserves nothing. The driver engine sees launches, and a recording measures what they take. A scan
-and the portable engine know only what is loaded.
+Loading a library reserves nothing. A simulation sees launches, and a recording measures what they take. A scan
+knows only what is loaded, and so does a capture from the portable engine, which earlier releases had.
 """
 
 import os
@@ -70,8 +70,8 @@ def doubts(runs: Sequence[Run]) -> Iterator[Doubt]:
             kind="kernel-stack",
             where=suspect.where,
             text=f"PyTorch's share fits, but not beside the {format_size(reserved(suspect.stack, run.card))} that "
-            f"{_title(suspect)} reserves once launched. The portable engine cannot see whether it is.",
-            next="The driver engine sees it, beside a CUDA build of torch, and so does `whyoom record`.",
+            f"{_title(suspect)} reserves once launched. This run did not see whether it is.",
+            next="A new simulation of the job that launches it sees that, and so does `whyoom record`.",
         )
 
 
@@ -94,7 +94,7 @@ def kernel_stack(run: Run) -> Iterator[Claim]:
         yield Claim(Standing.WASTE, finding(suspects[0], run.card, sequel, basis="assumed", processes=len(suspects)))
     elif _is_notable(run, reserved(suspects[0].stack, run.card)):
         sequel = "It is loaded, and is not counted here: " + (
-            "the portable engine does not see launches."
+            "this run did not see launches."
             if run.basis == "modelled"
             else "that much was never measured, so it was not launched, or its launch found no room."
         )

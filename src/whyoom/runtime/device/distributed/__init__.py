@@ -14,8 +14,7 @@ from whyoom.runtime.process import patches, session
 from whyoom.runtime.process.torch_compat.operators import C
 
 
-def install(key: str, before_first_group: Callable[[], None] = patches.ignore) -> None:
-    """`key` is the device's dispatch key."""
+def install() -> None:
     from whyoom.runtime.device.distributed import data_parallel, nccl
 
     data_parallel.install()
@@ -33,6 +32,5 @@ def install(key: str, before_first_group: Callable[[], None] = patches.ignore) -
 
         if not hasattr(C._distributed_c10d.Work, "boxed"):
             raise WhyoomError(f"whyoom cannot simulate collectives with torch {torch.__version__}. Use 2.4 or later.")
-        before_first_group()
-        collectives.install(key)
+        collectives.install()
         return create(*args, **kwargs)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import threading
 import warnings
@@ -23,6 +24,7 @@ from whyoom.runtime.process.torch_compat import process_groups
 from whyoom.runtime.process.torch_compat.operators import C
 
 _DEVICE = torch.device("cuda")
+_HOST = -1  # as a device's index
 _FOLDS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "SUM": torch.add, "AVG": torch.add, "PRODUCT": torch.mul, "MIN": torch.minimum, "MAX": torch.maximum,
     "BAND": torch.bitwise_and, "BOR": torch.bitwise_or, "BXOR": torch.bitwise_xor,
@@ -35,7 +37,7 @@ class _Group:
     def __init__(self, boxed: Any, index: int | None) -> None:
         group = C._distributed_c10d.ProcessGroup.unbox(boxed)
         self.backend, self.rank, self.size = group._get_backend(_DEVICE), group.rank(), group.size()
-        self.name, self.is_nccl = group.group_name, nccl.serves(group.group_name)
+        self.name, self.is_nccl = group.group_name, index != _HOST and nccl.serves(group.group_name)
         if self.is_nccl:
             if index is None:  # NCCL's own guess, for a barrier
                 index = nccl.device_in_use(group.group_name)
@@ -106,7 +108,7 @@ def _deliver(parcels: Sequence[Parcel], targets: Sequence[Tensor]) -> None:
 
 
 def _allreduce(tensors: list[Tensor], boxed: Any, op: Any, *_: Any) -> Any:
-    if activity.in_backward and tensors[0].dim() == 1 and tensors[0].is_floating_point():
+    if activity.in_backward and tensors[0].is_cuda and tensors[0].dim() == 1 and tensors[0].is_floating_point():
         roles.tag(tensors[0], "gradients", None)  # one of DDP's buckets
     _deliver([_reduced(column, op) for column in _on(boxed, tensors).columns(tensors)], tensors)
     return tensors, _done(tensors)
@@ -204,7 +206,7 @@ def _alltoall_flat(output: Tensor, tensor: Tensor, boxed: Any, _rows_in: Any, ro
 
 
 def _barrier(tensor: Tensor, boxed: Any, device_ids: list[int], *_: Any) -> Any:
-    _Group(boxed, next(iter(device_ids), None)).exchange([])
+    _Group(boxed, _HOST if tensor.is_cpu else next(iter(device_ids), None)).exchange([])
     return _done()
 
 
@@ -281,11 +283,13 @@ _KERNELS: dict[str, Callable[..., Any]] = {
 
 
 @functools.cache
-def install(key: str) -> None:
+def install() -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about overriding a kernel
         alone = dict.fromkeys(("send", "recv_"), _doubt_peers) if session.settings.world else {}
-        for name, kernel in (_KERNELS | alone).items():
+        # A fake group leaves host tensors as they are, and pickled objects travel in those.
+        keys = ("CUDA", "CPU") if session.settings.world else ("CUDA",)
+        for (name, kernel), key in itertools.product((_KERNELS | alone).items(), keys):
             if ops.has_kernel(f"c10d::{name}", key):
                 ops.register(f"c10d::{name}", kernel, key)
     process_groups.remember_reductions()

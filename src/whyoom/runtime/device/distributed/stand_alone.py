@@ -30,3 +30,4 @@ def install() -> None:
 
     patches.replace(torch.distributed, "init_process_group", c10d.init_process_group)
     process_groups.make_fake(nccl.serve)
+    process_groups.allow_partial_checkpoints()

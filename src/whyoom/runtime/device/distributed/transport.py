@@ -29,7 +29,8 @@ NOTHING = Parcel(UNCOMPUTED, None)
 def travels(tensor: Tensor) -> bool:
     """The same on every rank that has a tensor like this."""
     inexact = tensor.is_floating_point() or tensor.is_complex()
-    return tensor.layout == torch.strided and tensor.nbytes <= (_LARGEST_FLOATS if inexact else _LARGEST_INTEGERS)
+    largest = _LARGEST_FLOATS if inexact and not tensor.is_cpu else _LARGEST_INTEGERS
+    return tensor.layout == torch.strided and tensor.nbytes <= largest
 
 
 def pack(tensor: Tensor) -> Parcel:
@@ -41,8 +42,12 @@ def pack(tensor: Tensor) -> Parcel:
 def unpack(parcel: Parcel, target: Tensor) -> None:
     if target.layout != torch.strided or not target.numel():
         return
-    memory = values.memory_of(target)
     fits = parcel.host is not None and parcel.host.nbytes == target.nbytes  # ranks that were not run may differ
+    if target.is_cpu:
+        if parcel.host is not None and fits:
+            target.detach().copy_(parcel.host.view(target.dtype).view(target.shape))
+        return
+    memory = values.memory_of(target)
     if parcel.host is None or not fits or (memory.host is None and not values.has_room(memory.size, target.dtype)):
         values.forget(memory)
         return

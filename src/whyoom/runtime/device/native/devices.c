@@ -5,6 +5,7 @@
 
 #define TOTAL_MEMORY_AT 288 /* in cudaDeviceProp, in every version */
 #define UUID_AT 256
+#define LEGACY_STREAM 1 /* cudaStreamLegacy, the default stream's other handle */
 #define ENDLESS 64 /* PyTorch's allocator sizes its address ranges and limits by the card, so it is shown a larger one */
 
 __thread int device;
@@ -131,11 +132,15 @@ API int cudaStreamAddCallback(void *stream, void (*function)(void *, int, void *
   return 0;
 }
 
-/* ---- CUDA graphs: one capture at a time, which every stream joins. A replay does nothing. ---- */
+/* ---- CUDA graphs: one capture at a time, which every stream joins but the default one. A replay does nothing. ---- */
 
 API int cudaStreamBeginCapture(void) { state.capturing = 1, state.captures++; return 0; }
 API int cudaStreamEndCapture(void *stream, void **graph) { state.capturing = 0, *graph = new_handle(); return 0; }
-API int cudaStreamIsCapturing(void *stream, int *status) { *status = state.capturing; return 0; }
+API int cudaStreamIsCapturing(void *stream, int *status) {
+  /* PyTorch allocates on the default stream to keep a block out of the graph's pool, as it does a generator's state. */
+  *status = state.capturing && (uintptr_t)stream > LEGACY_STREAM;
+  return 0;
+}
 API int cuStreamIsCapturing(void *stream, int *status) { return cudaStreamIsCapturing(stream, status); }
 API int cudaStreamGetCaptureInfo(void *stream, int *status, int64_t *id) {
   if (id) *id = state.captures;

@@ -1,4 +1,4 @@
-"""The inside of PyTorch's CUDA allocator, for the driver engine."""
+"""The inside of PyTorch's CUDA allocator, for the simulated card."""
 
 import ctypes
 import functools

@@ -1,6 +1,5 @@
 """The insides of `torch.distributed`."""
 
-import importlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -49,7 +48,8 @@ def make_fake(made_for_nccl: Callable[[str], None]) -> None:
     def new_group(
         real: Callable[..., Any], size: int, rank: int, ranks: Any, backend: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        importlib.import_module("torch.testing._internal.distributed.fake_pg")  # which registers the backend
+        import torch.testing._internal.distributed.fake_pg  # noqa: F401  # which registers the backend
+
         given = inspect.signature(real).bind(size, rank, ranks, "fake", *args, **kwargs).arguments
         group, store = real(**{name: None if name.endswith("_options") else value for name, value in given.items()})
         if group in c10d._world.pg_map:
@@ -58,3 +58,28 @@ def make_fake(made_for_nccl: Callable[[str], None]) -> None:
             if "nccl" in c10d._world.pg_backend_config[group]:
                 made_for_nccl(given["group_name"])
         return group, store
+
+    # A fake group serves every device, and pickled objects would then pass NCCL and the card by.
+    group_class = C._distributed_c10d.ProcessGroup
+    served = group_class._device_types
+
+    def asked_for(group: Any) -> list[torch.device]:
+        config = c10d._world.pg_backend_config.get(group)
+        return [each for each in served.__get__(group) if config is None or f"{each.type}:" in config]
+
+    patches.replace(group_class, "_device_types", property(asked_for))
+
+
+def allow_partial_checkpoints() -> None:
+    """The shards of a checkpoint must cover each tensor, and those of the ranks that are not run never come."""
+
+    def validate(real: Callable[..., Any], _plans: Any, metadata: Any) -> Any:
+        return real([], type(metadata)({}))  # what this version says of a sound plan
+
+    patches.on_import("torch.distributed.checkpoint.default_planner", "_validate_global_plan", validate)
+
+    def write_all(real: Callable[..., Any], plans: list[Any], *_: Any, **__: Any) -> Any:
+        """Ranks share out what they have in common, which here is everything."""
+        return real(plans, True)
+
+    patches.on_import("torch.distributed.checkpoint._dedup_save_plans", "dedup_save_plans", write_all)

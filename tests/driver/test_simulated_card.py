@@ -1,4 +1,4 @@
-"""The driver engine against PyTorch's own counters, published figures, and each architecture in the catalog."""
+"""The simulator against PyTorch's own counters, published figures, and each architecture in the catalog."""
 
 import json
 import re
@@ -7,12 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import EXACT, needs_driver, reported, simulate, whyoom
+from support import EXACT, reported, simulate, whyoom
 
 from whyoom.core.catalog import gpus
 from whyoom.core.units import GIB, MIB
 
-pytestmark = needs_driver
 JOBS = Path(__file__).parent / "jobs"
 
 
@@ -75,12 +74,6 @@ def test_a_real_driver_is_never_loaded(tmp_path):
 def test_each_architecture(card):
     run = whyoom("simulate", "--full", "--gpu", card, JOBS / "architecture.py")
     assert run.status == 0, run
-
-
-def test_the_portable_engine_doubts_what_it_cannot_run(tmp_path):
-    script = 'import torch\ntorch.compile(torch.relu)(torch.ones(8, device="cuda"))'
-    run = simulate(tmp_path, script, "--gpu", "t4", "--engine", "portable")
-    assert (run.json["verdict"], run.json["doubts"][0]["kind"]) == ("unknown", "compiled"), run
 
 
 def test_a_child_that_is_forked_before_cuda_is_used_may_use_it(tmp_path):
