@@ -68,12 +68,12 @@ def test_refused(tmp_path, monkeypatch, capfd, call, advice):
 
 def test_old_torch_is_refused_without_importing_it(tmp_path):
     write(tmp_path / "old/torch/__init__.py", "raise SystemExit('imported')")
-    write(tmp_path / "old/torch/version.py", "__all__ = ['__version__']\n__version__ = '2.9.1+cu128'")
+    write(tmp_path / "old/torch/version.py", "__all__ = ['__version__']\n__version__ = '2.0.1+cu118'")
     run = simulate(tmp_path, "print('ran')", env={"PYTHONPATH": tmp_path / "old"})
     assert (run.status, run.stdout) == (2, "")
     [line] = run.stderr.splitlines()
-    assert "2.9.1+cu128 is too old" in line
-    assert "pip install 'torch>=2.13'" in line
+    assert "2.0.1+cu118 is too old" in line
+    assert "pip install 'torch>=2.1'" in line
 
 
 def test_without_torch_only_simulate_is_refused(tmp_path):

@@ -31,6 +31,7 @@ class Settings(NamedTuple):
     uuids: Sequence[str] = ()  # of the cards, when recording, if torch gives them
     changes: Sequence[tuple[str, str | None]] = ()  # the fields of each `Change`
     # The rest is for simulating.
+    builds: str = ""  # the folder of the CUDA builds that stand in for CPU ones
     world: int = 0  # the ranks that one stands for
     context: int = 0  # bytes outside the allocator, for each process on each card that it touches
     context_uncertainty: int = 0  # 0 when the user gave the figure
@@ -46,6 +47,11 @@ class Settings(NamedTuple):
     def stop_file(self) -> str:
         """Exists once the job is being ended early. A process asks for that by creating it."""
         return os.path.join(self.folder, "stop")
+
+    @property
+    def request_file(self) -> str:
+        """Has a `builds.Request` on each line, from the processes that lack a CUDA build."""
+        return os.path.join(self.folder, "wanted")
 
     @property
     def first_process_link(self) -> str:
@@ -93,9 +99,14 @@ class Settings(NamedTuple):
         return cls(**fields | {"cards": _LazyCards(fields["cards"])})
 
 
+def cache_path() -> str:
+    """whyoom's own folder, which lasts from run to run."""
+    return os.path.abspath(os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "whyoom"))
+
+
 def cache_folder() -> str | None:
-    """whyoom's own, which lasts from run to run. None if it cannot be written."""
-    folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "whyoom")
+    """The same, made if need be. None if it cannot be written."""
+    folder = cache_path()
     with contextlib.suppress(OSError):
         os.makedirs(folder, exist_ok=True)
     return folder if os.access(folder, os.W_OK) else None

@@ -15,7 +15,10 @@ _GATEWAYS = ("ssh", "docker", "podman", "kubectl")
 
 def require_posix() -> None:
     if os.name != "posix":
-        raise WhyoomError("Running a script needs Linux or macOS. On Windows, run whyoom inside WSL.")
+        raise WhyoomError(
+            "Running a job needs Linux. Start WSL, which `wsl --install` sets up. Install whyoom and the job's "
+            "packages there, and give the same command. `whyoom explain` works here."
+        )
 
 
 def require_target(argv: list[str]) -> None:

@@ -1,46 +1,46 @@
 """Checks that a simulation can run, and lays out the stand-in driver. Nothing here imports torch."""
 
-import ast
-import contextlib
-import importlib.util
+import json
 import os
 import shlex
 import sys
-from pathlib import Path
-from typing import NamedTuple
 
-from whyoom.core import versions
+from whyoom.core import builds, versions
 from whyoom.core.errors import WhyoomError
-from whyoom.core.settings import DRIVER, Settings
+from whyoom.core.settings import DRIVER, Settings, cache_path
 
 _NAMES = ("libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1")  # under which programs look for the real ones
+_CONTAINER = 'docker run --rm -it --platform linux/amd64 -v "$PWD":/job -w /job python:3.12 bash'
 
 
-class Torch(NamedTuple):
-    version: str | None  # None if it does not say
-    has_cuda: bool
+def require() -> None:
+    if sys.platform != "linux":
+        raise WhyoomError(
+            f"A simulation needs Linux, though no GPU. Start a container, with `{_CONTAINER}`. Install whyoom and "
+            "the job's packages there, and give the same command. `whyoom explain` works here."
+        )
+    if not os.path.exists(DRIVER):
+        raise WhyoomError(
+            "This copy of whyoom lacks its library, and cannot simulate. "
+            "`pip install` builds it on x86-64 and 64-bit Arm with glibc."
+        )
 
 
-def installed_torch() -> Torch:
-    """The one beside whyoom."""
-    spec = importlib.util.find_spec("torch")
-    if spec is None or spec.origin is None:
-        raise WhyoomError(f"torch is not installed beside whyoom. Any build will do, CPU-only too: {_install()}")
-    folder = Path(spec.origin).parent
-    for file in (folder / "version.py", Path(spec.origin)):
-        with contextlib.suppress(OSError, SyntaxError, ValueError):
-            for line in file.read_text(errors="replace").splitlines():
-                if line.startswith("__version__") and "=" in line:
-                    return Torch(ast.literal_eval(line.partition("=")[2].strip()), _has_cuda(folder))
-    return Torch(None, _has_cuda(folder))
+def provide_torch() -> str | None:
+    """For a job that whyoom's own Python runs. Gives torch's version, if it says."""
+    install = f"{shlex.quote(sys.executable)} -m pip install 'torch>={versions.OLDEST}'"
+    if (folder := builds.home("torch")) is None:
+        raise WhyoomError(f"torch is not installed beside whyoom. Any build will do, CPU-only too: {install}")
+    version = builds.version(folder)
+    if version and not versions.is_supported(version, versions.OLDEST):
+        raise WhyoomError(f"torch {version} is too old: whyoom needs {versions.OLDEST}. Upgrade it: {install}")
+    if request := builds.missing(builds_folder()):
+        _fetch(request)
+    return version
 
 
-def require(torch: Torch | None) -> None:
-    """`torch` is None for a command, whose processes may each have another."""
-    if obstacle := _why_no_driver(torch):
-        raise WhyoomError(f"whyoom cannot simulate here: {obstacle}.")
-    if torch and torch.version and not versions.is_supported(torch.version, versions.OLDEST):
-        raise WhyoomError(f"torch {torch.version} is too old: whyoom needs {versions.OLDEST}. Upgrade it: {_install()}")
+def builds_folder() -> str:
+    return os.path.join(cache_path(), "builds")
 
 
 def prepare(settings: Settings) -> None:
@@ -50,19 +50,22 @@ def prepare(settings: Settings) -> None:
             os.symlink(DRIVER, os.path.join(settings.driver_folder, name))
 
 
-def _why_no_driver(torch: Torch | None) -> str | None:
-    if sys.platform != "linux":
-        return "it needs Linux"
-    if torch and not torch.has_cuda:
-        return "it needs a CUDA build of torch, and this one is not"
-    if not os.path.exists(DRIVER):
-        return "this copy of whyoom lacks its library, which `pip install` builds on x86-64 and 64-bit Arm with glibc"
-    return None
+def provide_requested(settings: Settings, provided: list[builds.Request]) -> bool:
+    """Which Pythons a command starts, only a run can show. True if one lacked a build, so that the job must rerun."""
+    if not os.path.exists(settings.request_file):
+        return False
+    with open(settings.request_file) as file:
+        python, packages = json.loads(file.readline())
+    request = builds.Request(python, [builds.Package(*each) for each in packages])
+    if request in provided:
+        raise WhyoomError(f"{python} cannot read {settings.builds}. Set XDG_CACHE_HOME to a folder that it can.")
+    _fetch(request)
+    provided.append(request)
+    print("whyoom: Starting the job again.", file=sys.stderr)
+    return True
 
 
-def _has_cuda(folder: Path) -> bool:
-    return (folder / "lib" / "libc10_cuda.so").exists()
+def _fetch(request: builds.Request) -> None:
+    from whyoom.launch import fetching  # needs POSIX
 
-
-def _install() -> str:
-    return f"{shlex.quote(sys.executable)} -m pip install 'torch>={versions.OLDEST}'"
+    fetching.fetch(request, builds_folder())

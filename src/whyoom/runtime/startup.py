@@ -57,9 +57,10 @@ def _show_membership(settings: Settings) -> None:
 def _prepare_simulation(settings: Settings) -> None:
     from whyoom.runtime import device, loops
     from whyoom.runtime.device import nvml
-    from whyoom.runtime.process import write_guard
+    from whyoom.runtime.process import cuda_build, write_guard
     from whyoom.runtime.process.write_guard.plan import Plan
 
+    cuda_build.install()
     libraries.install("uploads")
     if not settings.allow_writes:
         write_guard.install(settings.folder, Plan.load(settings.folder))

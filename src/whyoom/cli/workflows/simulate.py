@@ -47,8 +47,8 @@ def once(argv: list[str], options: Options, **how: Any) -> running.Result:
     named = gpus.find(options.gpu) if options.gpu is not None else gpus.local()
     card = _card(named, options)
     checks.require_local(argv)
-    torch = driver.installed_torch() if commands.is_python_job(argv) else None
-    driver.require(torch)
+    driver.require()
+    torch = driver.provide_torch() if commands.is_python_job(argv) else None
     overhead = options.size("overhead")
     eager = os.environ.get("CUDA_MODULE_LOADING") == "EAGER"
     context, uncertainty = overheads.context(card, eager=eager) if overhead is None else (overhead, 0)
@@ -56,9 +56,10 @@ def once(argv: list[str], options: Options, **how: Any) -> running.Result:
     cards = options.gpus if options.gpus > 1 else min(options.world or 1, _CARDS_IN_A_MACHINE)
     header = running.header("simulate", argv, [card] * cards, options, chosen=chosen)
     return running.run(
-        dataclasses.replace(header, engine="driver", torch=torch and torch.version),
+        dataclasses.replace(header, engine="driver", torch=torch),
         options,
         mode="simulate",
+        builds=driver.builds_folder(),
         world=options.world or 0,
         context=context,
         context_uncertainty=uncertainty,
