@@ -1,4 +1,4 @@
-"""Imports run in one direction, and torch stays out of everything that reads a capture."""
+"""The rooms import in one direction, none assigns another's globals, and torch stays out of what reads a capture."""
 
 import ast
 import graphlib
@@ -10,101 +10,71 @@ import pytest
 from support import ROOT
 
 SOURCE = ROOT / "src" / "whyoom"
-BASICS = "errors units inputs changes"
-# What every room of the runtime may use.
-RUNTIME = "torch capture runtime.process runtime.torch_compat runtime.probes.frames"
-REPLAY = "analysis.timeline analysis.repeats analysis.pieces analysis.replay analysis.needed"
+OUTSIDE = "cli fixing analysis report importers launch"
+INSIDE = "runtime.loops runtime.knobs runtime.device runtime.host runtime.values runtime.observe runtime.process"
 
-# A module's room is the longest of these names that it lies under. It may import its own room, the basics, and these.
+# What each room may import, beside itself and `core`.
 ROOMS = {
-    **dict.fromkeys(BASICS.split(), ""),
-    "allocator": "",
-    "capture": "",
-    "catalog": "capture",
-    "importers": "allocator capture",
-    "launch": "capture runtime.process runtime.torch_compat.versions runtime.write_guard",
-    "runtime": "",
-    "runtime.process": f"{RUNTIME} runtime.ledger runtime.recorder.output runtime.write_guard.plan",
-    "runtime.process.startup": "runtime",
-    "runtime.torch_compat": "torch capture runtime.process",
-    "runtime.probes": f"{RUNTIME} integrations",
-    "runtime.ledger": RUNTIME,
-    "runtime.nvml": f"{RUNTIME} runtime.ledger",
-    "runtime.values": f"{RUNTIME} runtime.probes runtime.host.copies",
-    "runtime.host": f"{RUNTIME} integrations runtime.values runtime.recorder.safety",
-    "runtime.extensions": f"{RUNTIME} catalog importers.binaries",
-    "runtime.engines": f"{RUNTIME} allocator catalog runtime.extensions runtime.host runtime.ledger runtime.probes "
-    "runtime.values integrations",
-    "runtime.recorder": f"{RUNTIME} allocator catalog runtime.extensions runtime.ledger runtime.probes",
-    "runtime.loops": f"{RUNTIME} runtime.engines.usage runtime.probes",
-    "runtime.knobs": f"{RUNTIME} integrations remedies runtime.engines.usage runtime.probes runtime.write_guard.tree",
-    "runtime.write_guard": f"{RUNTIME} integrations",
-    **dict.fromkeys(REPLAY.split(), f"allocator capture {REPLAY}"),
-    "analysis.verdict": "report",
-    "analysis.evidence": "analysis.attribution analysis.leftovers analysis.roles analysis.run analysis.timeline "
-    "capture importers.logs report",
-    "analysis.advice": "analysis.attribution analysis.evidence analysis.knobs analysis.run capture integrations report",
-    "analysis": "allocator analysis capture catalog importers integrations report",
-    "fixing": "analysis capture integrations report",
-    "report": "",
-    "report.sections": "catalog report",
-    "reporters": "report",
+    "core": "",
     "remedies": "torch",
-    **{f"remedies.{name}": f"integrations.{name}.remedies" for name in ("pearl", "rllib", "sb3")},
-    "integrations": "",
-    # A library's files are loaded by name, each by the part of whyoom that it may import.
-    "integrations.*.advice": "analysis report",
-    "integrations.*.arrays": f"{RUNTIME} runtime.host",
-    "integrations.*.kernels": "torch",
-    "integrations.*.fixes": "analysis capture fixing",
-    "integrations.*.probes": f"{RUNTIME} runtime.loops runtime.probes",
-    "integrations.*.remedies": "torch remedies",
-    "integrations.*.uploads": f"{RUNTIME} runtime.write_guard",
-    "integrations.*.weights": f"{RUNTIME} runtime.host",
-    "workflows": "analysis capture catalog fixing importers integrations launch report reporters runtime",
-    "cli": "capture catalog report reporters workflows",
+    "importers": "",
+    "report": "",
+    "analysis": "report importers",
+    "fixing": "analysis report importers",
+    "launch": "",
+    "cli": OUTSIDE,
+    "runtime.process": "torch",
+    "runtime.observe": "torch runtime.process",
+    "runtime.values": "torch runtime.process runtime.observe",
+    "runtime.host": "torch runtime.process runtime.observe runtime.values",
+    "runtime.device": "torch runtime.process runtime.observe runtime.values runtime.host",
+    "runtime.knobs": "torch runtime.process runtime.observe runtime.values runtime.host runtime.device remedies",
+    "runtime.loops": "torch runtime.process runtime.observe runtime.values runtime.host runtime.device",
+    "integrations": f"torch fixing analysis report {INSIDE}",
+    # Above the rooms: what starts each of the job's processes, and the package's own few files.
+    "runtime": INSIDE,
+    "": f"{OUTSIDE} {INSIDE} remedies integrations",
 }
-
-# The package's own top files are left out: they name the public interface, and import it only when asked.
 FILES = {
-    ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
+    ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in SOURCE.rglob("*.py")
-    if path.parent != SOURCE or not path.stem.startswith("__")
 }
-
-
-def lies_under(module, package):
-    return f"{module}.".startswith(f"{package}.")
 
 
 def innermost(module, packages):
-    return max((package for package in packages if lies_under(module, package)), key=len, default=None)
+    return max((package for package in packages if f"{module}.".startswith(f"{package}.")), key=len, default=None)
 
 
 def room(module):
-    top, *rest = module.split(".")
-    return innermost(f"{top}.*.{rest[1]}" if top == "integrations" and rest[1:] else module, ROOMS)
-
-
-def imported(module):
-    """Our own modules and torch, also where a function imports them, or only the type checker."""
-    for node in ast.walk(ast.parse(FILES[module].read_text())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for alias in node.names:
-                name = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
-                if lies_under(name, "torch"):
-                    yield "torch"
-                elif name.startswith("whyoom.") and (found := innermost(name.removeprefix("whyoom."), FILES)):
-                    yield found
+    return module if module == "torch" else innermost(module.removeprefix("whyoom."), ROOMS) or ""
 
 
 @pytest.fixture(scope="module")
-def imports():
-    return {module: set(imported(module)) - {module} for module in FILES}
+def nodes():
+    return {module: list(ast.walk(ast.parse(path.read_text()))) for module, path in FILES.items()}
 
 
-def test_every_module_has_a_room():
-    assert [module for module in FILES if room(module) in (None, "runtime")] == ["runtime"]
+def bound(nodes):
+    """Each imported name and what it stands for, also where a function imports it, or only the type checker."""
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                yield (
+                    alias.asname or alias.name,
+                    f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name,
+                )
+
+
+@pytest.fixture(scope="module")
+def imports(nodes):
+    known = [*FILES, "torch"]
+    return {module: {innermost(name, known) for _, name in bound(nodes[module])} - {None, module} for module in FILES}
+
+
+def test_every_folder_is_a_room():
+    loose = {module for module in FILES if room(module) in ("", "runtime")}
+    names = "__main__ recording runtime runtime.startup runtime.boot.sitecustomize"
+    assert loose == {"whyoom", *(f"whyoom.{name}" for name in names.split())}
 
 
 def test_a_room_imports_only_what_it_may(imports):
@@ -112,7 +82,7 @@ def test_a_room_imports_only_what_it_may(imports):
         f"{module} imports {used}"
         for module, every in imports.items()
         for used in every
-        if room(used) != room(module) and not innermost(used, f"{BASICS} {ROOMS[room(module)]}".split())
+        if room(used) not in (room(module), "core", *ROOMS[room(module)].split())
     ]
 
 
@@ -120,27 +90,64 @@ def test_there_is_no_circle(imports):
     assert set(graphlib.TopologicalSorter(imports).static_order()) == {*FILES, "torch"}
 
 
-def test_only_torch_compat_names_torchs_compiled_module():
+def test_no_room_hides_an_import(nodes):
+    by_name = re.compile(r"\b(import_module|__import__|iter_modules|walk_packages)$")
+    assert not [
+        f"{module}:{node.lineno}"
+        for module in FILES
+        if room(module) not in ("", "runtime")
+        for node in nodes[module]
+        if (isinstance(node, ast.ImportFrom) and node.level)
+        or (
+            room(module) not in ("", "runtime")
+            and isinstance(node, ast.Call)
+            and by_name.search(ast.unparse(node.func))
+        )
+    ]
+
+
+def changed(node):
+    """The name whose attribute this statement or call sets, if it does."""
+    if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
+        return ast.unparse(node.value)
+    if isinstance(node, ast.Call) and node.args:
+        sets = re.fullmatch(r"(setattr|delattr|patches\.(replace|provide|wrap|around))", ast.unparse(node.func))
+        return sets and ast.unparse(node.args[0])
+    return None
+
+
+def test_no_module_assigns_anothers_globals(nodes):
+    """Nor the fields of another room's objects."""
+    found = []
+    for module in FILES:
+        ours = {name: meant for name, meant in bound(nodes[module]) if innermost(meant, FILES)}
+        ours = {name: meant for name, meant in ours.items() if "torch_compat.operators." not in meant}  # torch's own
+        theirs = {name for name, meant in ours.items() if meant in FILES or room(meant) != room(module)}
+        found += [f"{module}:{node.lineno}" for node in nodes[module] if changed(node) in theirs]
+    assert not found
+
+
+def test_only_torch_compat_names_torchs_compiled_module(nodes):
     """A remedy is exempt, since it runs in users' training code and may import nothing of the runtime."""
     assert not [
         f"{module}:{node.lineno}"
-        for module, path in FILES.items()
-        if room(module) not in ("runtime.torch_compat", "remedies")
-        for node in ast.walk(ast.parse(path.read_text()))
+        for module in FILES
+        if "torch_compat" not in module and room(module) != "remedies"
+        for node in nodes[module]
         if (isinstance(node, ast.Attribute) and node.attr == "_C")
         or (isinstance(node, ast.Import | ast.ImportFrom) and re.search(r"\b_C\b", ast.unparse(node)))
     ]
 
 
 def test_no_command_loads_torch():
-    """The launcher takes a few plain modules from `runtime`, and this shows that they stay plain."""
     code = """
 import importlib, pkgutil, sys
-for package in ("cli", "workflows", "launch", "analysis", "fixing", "importers", "reporters"):
+for package in sys.argv[1:]:
     for found in pkgutil.walk_packages(importlib.import_module(f"whyoom.{package}").__path__, f"whyoom.{package}."):
         importlib.import_module(found.name)
-from whyoom import integrations
-assert integrations.knobs() and integrations.parts("advice") and integrations.parts("fixes")
+from whyoom.core import libraries
+assert libraries.knobs() and libraries.registered("advice") and libraries.registered("levers")
 print(sorted({"torch", "numpy"} & set(sys.modules)))
 """
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+    done = subprocess.run([sys.executable, "-c", code, *OUTSIDE.split()], capture_output=True, text=True)
+    assert done.stdout == "[]\n", done.stderr

@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests/simulator/la
 import layer_requests
 
 MIB = 1 << 20
-SIMULATED = "whyoom.runtime.device.usage" in sys.modules
+SIMULATED = "whyoom.runtime.device.meter" in sys.modules
 recorder = layer_requests.Simulated() if SIMULATED else layer_requests.Real()
 
 

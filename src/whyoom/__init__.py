@@ -2,20 +2,21 @@
 
 # Every process of a job imports this file, so it imports next to nothing until asked.
 from whyoom import integrations as _integrations
+from whyoom.core import __version__ as __version__
+from whyoom.core import display as _display
 from whyoom.core import libraries as _libraries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from whyoom.cli.workflows.explain import explain
     from whyoom.cli.workflows.fix import fix
-    from whyoom.cli.workflows.record import record
     from whyoom.cli.workflows.simulate import simulate
     from whyoom.core.errors import WhyoomError
+    from whyoom.recording import record
     from whyoom.remedies.checkpointing import checkpointed
     from whyoom.remedies.chunking import chunked
     from whyoom.report import Report
 
-__version__ = "0.1.0"
 __all__ = ["Report", "WhyoomError", "checkpointed", "chunked", "explain", "fix", "record", "simulate"]
 
 _HOMES = {
@@ -25,11 +26,9 @@ _HOMES = {
     "chunked": "remedies.chunking",
     "explain": "cli.workflows.explain",
     "fix": "cli.workflows.fix",
-    "record": "cli.workflows.record",
+    "record": "recording",
     "simulate": "cli.workflows.simulate",
 }
-
-_libraries.add_loader(_integrations.load)
 
 
 def __getattr__(name: str) -> object:
@@ -40,7 +39,6 @@ def __getattr__(name: str) -> object:
     return getattr(importlib.import_module(f"whyoom.{_HOMES[name]}"), name)
 
 
-# A report is plain data and knows no reporter. These join the two, so that it can show itself.
 def _as_text(report: "Report") -> str:
     from whyoom.report.terminal import render
 
@@ -55,3 +53,8 @@ def _as_html(report: "Report") -> str:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+_libraries.add_loader(_integrations.load)
+_display.register("text", _as_text)
+_display.register("html", _as_html)

@@ -19,8 +19,8 @@ from support import whyoom
 
 from whyoom import WhyoomError
 from whyoom.cli.workflows.scan import scan
-from whyoom.importers import binaries
-from whyoom.importers.binaries.names import readable
+from whyoom.core import binaries
+from whyoom.core.binaries.names import readable
 
 MAGIC = bytes.fromhex("50ed55ba")
 PTX = b""".version 8.0\r\n.target sm_75\r\n.func (.param .b32 out) ping(.param .b32 a);

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from whyoom.analysis import causes
 from whyoom.analysis.advice import by_library, next_command
+from whyoom.analysis.causes import ranking
 from whyoom.analysis.causes.runs import kernel_stack
 from whyoom.analysis.charts import of_runs
 from whyoom.analysis.evidence import knobs, recorded, rollout_cache
@@ -95,7 +95,7 @@ def _report(timeline: Timeline, runs: list[Run], budget: int | None, unseen: lis
     ranked = _ranked(runs)
     reason = unseen[0].text if verdict == "unknown" else _why_tight(ranked[0]) if verdict == "tight" else None
     notes = _notes(timeline, runs, unseen)
-    findings = tuple(finding for run in ranked for finding in causes.findings(evidence.of(run), run.index))
+    findings = tuple(finding for run in ranked for finding in ranking.findings(evidence.of(run), run.index))
     # A command's processes may have another torch than whyoom's own.
     users = (event for run in runs for process in run.processes for event in process.said(Simulated))
     ran = next(users, None) or next(iter(timeline.said(Simulated)), Simulated(0))

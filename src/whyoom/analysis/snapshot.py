@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from whyoom.analysis import causes
+from whyoom.analysis.causes import ranking
 from whyoom.analysis.evidence import Evidence, shares
 from whyoom.analysis.verdict import Seen, judge
 from whyoom.core.units import MIB, format_size
@@ -147,7 +147,7 @@ def _findings(device: Device, history: History, makers: Makers, any_failed: bool
     failure = fatal_failure(history)
     card = _evidence(device, history, failure and _oom(device.index, history, failure, makers))
     is_gappy = history.final_gaps >= _NOTABLE_GAPS
-    found = causes.findings(card, device.index) if failure or (is_gappy and not any_failed) else []
+    found = ranking.findings(card, device.index) if failure or (is_gappy and not any_failed) else []
     if all(finding.cause != "live-tensors" for finding in found):
         found.insert(bool(failure), replace(tensors, holders=device.holders))
     return [replace(finding, device=device.index, basis="measured") for finding in found]

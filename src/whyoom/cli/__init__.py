@@ -1,14 +1,13 @@
 """The `whyoom` command. Each subcommand is a file here with a `main(arguments)`, imported only when chosen."""
 
-import importlib
 import os
 import sys
+from collections.abc import Callable
 
-import whyoom
-from whyoom.core.errors import WhyoomError
+from whyoom import core
+from whyoom.core.errors import INTERRUPTED, WhyoomError
 
 WRONG_CALL = 2
-INTERRUPTED = 130
 BROKEN_PIPE = 141
 
 _COMMANDS = {
@@ -46,14 +45,35 @@ def _dispatch(arguments: list[str]) -> int:
         return WRONG_CALL
     command, *rest = arguments
     if command in _COMMANDS:
-        return int(importlib.import_module(f"{__name__}.{command}").main(rest))
+        return _main_of(command)(rest)
     if command in ("-h", "--help", "help"):
         print(_help())
     elif command in ("-V", "--version"):
-        print(f"whyoom {whyoom.__version__}")
+        print(f"whyoom {core.__version__}")
     else:
         raise WhyoomError(f"{command!r} is not a command. {_hint(command)}")
     return 0
+
+
+def _main_of(command: str) -> Callable[[list[str]], int]:
+    match command:
+        case "simulate":
+            from whyoom.cli.simulate import main
+        case "fix":
+            from whyoom.cli.fix import main
+        case "record":
+            from whyoom.cli.record import main
+        case "fit":
+            from whyoom.cli.fit import main
+        case "explain":
+            from whyoom.cli.explain import main
+        case "compare":
+            from whyoom.cli.compare import main
+        case "scan":
+            from whyoom.cli.scan import main
+        case _:
+            from whyoom.cli.gpus import main
+    return main
 
 
 def _hint(word: str) -> str:

@@ -2,10 +2,10 @@
 
 import sys
 
-from whyoom.cli import INTERRUPTED
 from whyoom.cli.parsing import Parser
 from whyoom.cli.printing import conclude
 from whyoom.cli.workflows import fix, outputs
+from whyoom.core.errors import INTERRUPTED
 from whyoom.report.terminal import print_report
 
 

@@ -3,9 +3,9 @@
 import sys
 from typing import TYPE_CHECKING
 
-from whyoom.cli import INTERRUPTED
 from whyoom.cli.workflows import outputs
 from whyoom.cli.workflows.options import FilePath, Options
+from whyoom.core.errors import INTERRUPTED
 from whyoom.report import Report
 from whyoom.report.terminal import print_report
 

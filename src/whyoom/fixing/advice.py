@@ -6,8 +6,9 @@ import shlex
 from dataclasses import replace
 
 from whyoom.analysis.assemble import Analysis
-from whyoom.fixing import levers, planning
+from whyoom.fixing import planning
 from whyoom.fixing.job import Export, Flag, Job
+from whyoom.fixing.levers import offer
 from whyoom.fixing.paper import Effect
 from whyoom.fixing.planning import Plan
 from whyoom.fixing.scene import Scene
@@ -37,7 +38,7 @@ def advised(analysis: Analysis, job: Job | None = None) -> Report:
 def choices(scene: Scene) -> list[Plan]:
     """The best that keep results, and the best that do not. No lever is in two."""
     chosen: list[Plan] = []
-    for plan in planning.ranked(scene.paper, scene.job, levers.of(scene)):
+    for plan in planning.ranked(scene.paper, scene.job, offer.of(scene)):
         alike = [each for each in chosen if each.changes_results == plan.changes_results]
         if plan.load <= 1 and len(alike) < _OF_EACH_SORT and not any(_repeats(plan, each) for each in chosen):
             chosen.append(plan)

@@ -1,4 +1,4 @@
-"""Other programs' files: logs become failures, snapshots become captures, and binaries become kernels."""
+"""Other programs' files: logs become failures, and snapshots become captures."""
 
 import re
 from typing import Literal

@@ -7,6 +7,7 @@ import shlex
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 
+from whyoom.core import notebooks
 from whyoom.core.errors import WhyoomError
 from whyoom.launch import commands, guard, programs
 
@@ -62,10 +63,8 @@ def _require_script(path: str) -> None:
 
 
 def _require_notebook(path: str) -> None:
-    from whyoom.runtime.process import notebook
-
     try:
-        cells = notebook.cells(path)
+        cells = notebooks.cells(path)
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         raise WhyoomError(f"{path!r} is not a notebook in Jupyter's format 4. Open it there, and save it.") from None
     if not cells:

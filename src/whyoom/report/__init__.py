@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-import whyoom
+from whyoom.core import display
 from whyoom.core.changes import Change
 from whyoom.report.charts import Charts
 from whyoom.report.comparison import Comparison, Difference
@@ -229,7 +229,7 @@ class Report:
         return f"<Report verdict={self.verdict!r} causes={[finding.cause for finding in self.findings]}>"
 
     def __str__(self) -> str:
-        return whyoom._as_text(self)
+        return display.render("text", self)
 
     def _repr_html_(self) -> str:
-        return whyoom._as_html(self)
+        return display.render("html", self)

@@ -89,7 +89,7 @@ def measure(recorder, case):
 def main(pattern):
     for path in Path(__file__).parent.glob("cases_*.py"):
         importlib.import_module(path.stem)
-    recorder = Simulated() if "whyoom.runtime.device.usage" in sys.modules else Real()
+    recorder = Simulated() if "whyoom.runtime.device.meter" in sys.modules else Real()
     gc.disable()
     found = {name: measure(recorder, case) for name, case in CASES.items() if re.search(pattern, name)}
     print("REQUESTS", json.dumps(found))

@@ -1,31 +1,15 @@
-"""One small rule for each cause, and the order in which their claims stand.
+"""One small rule for each cause.
 
 A `@rule` in a file of this folder reads `Evidence`, and so judges runs, snapshots and messages alike. One that needs
-the tensors' roles or history goes in `runs`.
+the tensors' roles or history goes in `runs`. `ranking` names each file.
 """
 
-import functools
-import importlib
-import pkgutil
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from whyoom.analysis.evidence import Evidence
 from whyoom.report import Finding, Verdict
-
-# The order among causes of the same standing, the most specific first. The rest go by size.
-_SPECIFIC_FIRST = (
-    "retained-graph",
-    "unneeded-autograd",
-    "kernel-stack",
-    "growing-container",
-    "worker-contexts",
-    "other-processes",
-    "outside-allocator",
-    "memory-cap",
-)
 
 
 class Standing(IntEnum):
@@ -57,12 +41,12 @@ class Judged(Protocol):
 
 
 Rule = Callable[[Evidence], Iterator[Claim]]
-_RULES: list[Rule] = []
+RULES: list[Rule] = []
 
 
 def rule(function: Rule) -> Rule:
     """Every rule sees every card, healthy or not."""
-    _RULES.append(function)
+    RULES.append(function)
     return function
 
 
@@ -72,34 +56,3 @@ def is_large(card: Judged, size: float) -> bool:
 
 def waste(card: Judged, size: float, *, fits_without: bool) -> Standing:
     return Standing.WASTE if card.verdict == "oom" and is_large(card, size) and fits_without else Standing.FURTHER
-
-
-def findings(card: Evidence, device: int | None) -> list[Finding]:
-    """The main cause first."""
-    _load(__name__)
-    if card.replays:  # a pasted message is answered without importing what replays a capture
-        _load(f"{__name__}.runs")
-    claims = sorted((claim for each in _RULES for claim in each(card)), key=_order)
-    return [
-        replace(finding, device=device)
-        for place, (standing, finding) in enumerate(claims)
-        if place == 0
-        or (
-            is_large(card, finding.bytes or 0)
-            if standing in (Standing.BULK, Standing.FIXED)
-            else standing != Standing.LAST_RESORT
-        )
-    ]
-
-
-@functools.cache
-def _load(package: str) -> None:
-    for found in pkgutil.iter_modules(importlib.import_module(package).__path__):
-        if not found.ispkg:
-            importlib.import_module(f"{package}.{found.name}")
-
-
-def _order(claim: Claim) -> tuple[int, int, int]:
-    cause = claim.finding.cause
-    specific = _SPECIFIC_FIRST.index(cause) if cause in _SPECIFIC_FIRST else len(_SPECIFIC_FIRST)
-    return claim.standing, specific, -(claim.finding.bytes or 0)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from whyoom.analysis import causes
+from whyoom.analysis.causes import ranking
 from whyoom.analysis.evidence import ROUNDING, shares
 from whyoom.analysis.evidence import message as evidence
 from whyoom.analysis.message import engines, likely, ranks, words
@@ -37,7 +37,7 @@ def analyse(log: Log) -> Report:
 
 def _findings(failure: Failure) -> list[Finding]:
     card = evidence.of(failure) if failure.kind == "allocator" else None
-    found = causes.findings(card, None) if card else [words.finding(failure)]
+    found = ranking.findings(card, None) if card else [words.finding(failure)]
     if card and found[0].cause == "outside-allocator":
         found += likely.kernel_stack(failure, card.outside)
     found = [engines.in_its_terms(failure, ranks.as_the_jobs_own(failure, each)) for each in found]

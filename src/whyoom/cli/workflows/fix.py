@@ -17,6 +17,7 @@ from whyoom.core.errors import WhyoomError
 from whyoom.core.units import format_size
 from whyoom.fixing import advice, levers, planning
 from whyoom.fixing.job import Job
+from whyoom.fixing.levers import offer
 from whyoom.fixing.planning import Plan
 from whyoom.fixing.scene import Scene
 from whyoom.fixing.search import MOST_RUNS
@@ -111,7 +112,7 @@ class _Search:
         while self._best.is_short and self._can_run:
             base = self._best
             scene = Scene(base.ran.analysis, base.ran.job)
-            offered = levers.of(scene)
+            offered = offer.of(scene)
             while self._best is base and self._can_run:
                 if (plan := self._choose(scene, offered)) is None:
                     return

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from whyoom.analysis.causes.runs.kernel_stack import Suspect, finding
+from whyoom.core import binaries
+from whyoom.core.binaries.finding import compiled_files
+from whyoom.core.binaries.names import readable
 from whyoom.core.capture.events import Card
 from whyoom.core.catalog import gpus
 from whyoom.core.catalog.stacks import ORDINARY_STACK, reserved
 from whyoom.core.errors import WhyoomError
-from whyoom.importers import binaries
-from whyoom.importers.binaries.finding import compiled_files
-from whyoom.importers.binaries.names import readable
 from whyoom.report import Device, Report
 from whyoom.report.kernels import Kernel
 

@@ -1,16 +1,12 @@
-"""The changes that a job admits. Each file here has a `levers(scene)`, and integrations register theirs."""
+"""The changes that a job admits. `offer` gathers them from the files here, and from the integrations."""
 
 import functools
-import importlib
-import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, ParamSpec
 
-from whyoom.core import libraries
 from whyoom.fixing.job import Spelling, UnspellableError
 from whyoom.fixing.paper import Effect
-from whyoom.fixing.scene import Scene
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -56,10 +52,3 @@ def where_spellable(make: Callable[_Arguments, Lever | None]) -> Callable[_Argum
         return iter([lever] if lever and lever.steps else [])
 
     return offer
-
-
-def of(scene: Scene) -> list[Lever]:
-    """Of two for one knob, a library's own holds."""
-    ours = [importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
-    offering = [*(each.levers for each in ours if hasattr(each, "levers")), *libraries.registered("levers")]
-    return list({lever.knob: lever for levers in offering for lever in levers(scene)}.values())

@@ -4,7 +4,7 @@ import base64
 import hashlib
 from pathlib import Path
 
-import whyoom
+from whyoom import core
 from whyoom.report import Report
 from whyoom.report.html import layout, paints
 from whyoom.report.html.markup import Markup, joined, tag
@@ -32,7 +32,7 @@ def render(report: Report) -> str:
     )
     source = "comparison" if report.comparison else _SOURCES.get(report.source or "")
     header = tag("header", tag("b.brand", "whyoom"), source and tag("span.chip", source), tag("code", command))
-    footer = tag("footer", f"Made by whyoom {whyoom.__version__}")
+    footer = tag("footer", f"Made by whyoom {core.__version__}")
     body = paints.definitions(), header, tag("main", layout.body(report)), footer, tag("script", script)
     page = joined(Markup("<!doctype html>"), tag("html", tag("head", head), tag("body", body), lang="en"))
     return page.encode("ascii", "xmlcharrefreplace").decode()  # safe in any locale, and however it is sent on

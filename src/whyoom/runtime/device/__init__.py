@@ -29,13 +29,12 @@ def install(torch: ModuleType) -> bool:
     from whyoom.runtime.device import books, cards, compiling, distributed, extensions, queries, sharing, torch_cuda
     from whyoom.runtime.process.torch_compat import kernels
 
-    values.memory_of = books.memory_of
+    values.install(books.memory_of)
     kernels.start()
     for part in (cards, queries, torch_cuda, sharing, extensions, compiling):
         part.install()
     distributed.install()
     observe.install(books.locate)
-    values.keep_heap_compact()
     _doubt_if_newer("torch", version, versions.NEWEST_KNOWN)
     _doubt_if_newer("Python", platform.python_version(), versions.NEWEST_KNOWN_PYTHON)
     session.write(Simulated, "driver", version)

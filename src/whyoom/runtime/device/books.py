@@ -51,6 +51,11 @@ uploads: deque[Tensor] = deque()  # bytes on their way to the device, one for ea
 here: Callable[[], sites.Place] = sites.here  # compiled code has another way
 
 
+def find_places_with(find: Callable[[], sites.Place]) -> None:
+    global here
+    here = find
+
+
 def enter(label: str, origin: Origin, outputs: Sequence[Tensor]) -> None:
     """Write down what one operator did, which is all that is new in the log."""
     global read

@@ -64,7 +64,7 @@ def _use_own_caches() -> None:
 
 def _compiled(file: str, sources: dict[str, Source], is_training: bool) -> None:
     _files[file] = sources, is_training
-    books.here = _here
+    books.find_places_with(_here)
 
 
 def _allocating(real: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -104,13 +104,10 @@ def _line(frame: FrameType) -> _Line:
 
 
 def _place(source: Source) -> sites.Place | None:
-    through = None
-    for file, line, function in reversed(source.frames):
-        if frames.owners[file] == frames.USER:
-            return sites.Place(file, line, function, through, _module(source), {})
-        if frames.owners[file] == frames.LIBRARY and through is None:
-            through = f"{frames.package_path(file) or os.path.basename(file)}:{line}"
-    return sites.here()._replace(library=through, module=_module(source), sites={})
+    at = frames.Line.among(reversed(source.frames))
+    if at.file and frames.owners[at.file] == frames.USER:
+        return sites.Place(*at, _module(source), {})
+    return sites.here()._replace(library=at.library, module=_module(source), sites={})
 
 
 def _module(source: Source) -> ModuleName | None:

@@ -31,7 +31,7 @@ _wrapped: set[str] = set()
 
 
 def install() -> None:
-    loading.found_kernels = lambda _: _wrap_operators()
+    loading.when_found(lambda _: _wrap_operators())
 
     @patches.around(ExtensionFileLoader, "exec_module")
     def execute(real: Callable[..., None], loader: ExtensionFileLoader, module: ModuleType) -> None:

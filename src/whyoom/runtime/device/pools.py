@@ -15,6 +15,11 @@ _streams: dict[_Pool, dict[int, int]] = {}  # for each pool, its numbers by real
 _last = 0
 
 
+def begin(*_: object) -> None:
+    global in_use
+    in_use = True
+
+
 def stream_of(address: int, stream: int) -> int:
     global _last
     if (pool := _pool_at(address)) is None:

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from whyoom.runtime import values
-from whyoom.runtime.device import books
+from whyoom.runtime.device import books, transfers
 from whyoom.runtime.device.library import CAPTURING, counters
 from whyoom.runtime.device.results import Results
 from whyoom.runtime.device.running import running
 from whyoom.runtime.process import frames
 from whyoom.runtime.process.torch_compat.operators import Op
-from whyoom.runtime.values import REAL, arguments, sizes, transfers
+from whyoom.runtime.values import REAL, arguments, sizes
 
 
 class Call(NamedTuple):

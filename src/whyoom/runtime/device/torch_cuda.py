@@ -42,8 +42,8 @@ def install() -> None:
     _after(C, ("_cuda_emptyCache", "_accelerator_emptyCache"), _emptied)
     _after(C, _SETTERS, _configured)
     _after(C, ["_cuda_setMemoryFraction"], _limited)
-    _after(C, _POOL_USERS, _use_pools)
-    _after(cuda.CUDAGraph, ["capture_begin"], _use_pools)
+    _after(C, _POOL_USERS, pools.begin)
+    _after(cuda.CUDAGraph, ["capture_begin"], pools.begin)
     _after(torch.UntypedStorage, ["resize_"], lambda *_: books.settle("resize_"))
     for module in (cuda, cuda.memory):
         patches.wrap(module, "mem_get_info", _with_other_processes)
@@ -122,10 +122,6 @@ def _configured(text: str) -> None:
 
 def _limited(fraction: float, index: int) -> None:
     _write(Fraction, cards.device(index).number, fraction, sites.site("set_per_process_memory_fraction", "factory"))
-
-
-def _use_pools(*_: Any) -> None:
-    pools.in_use = True
 
 
 def _refused(index: int, segment: int, *_: int) -> None:

@@ -20,7 +20,7 @@ _OLDEST = {"simulate": "2.2", "record": "2.13"}
 def install() -> None:
     watch_numpy, watch_torch = _watch_numpy, _watch_torch
     if session.settings.mode == "record":
-        from whyoom.runtime.observe.recorder.safety import guarded
+        from whyoom.runtime.process.safety import guarded
 
         watch_numpy, watch_torch = guarded(watch_numpy), guarded(watch_torch)
     elif not os.environ.get(checkpoints.OPT_OUT):

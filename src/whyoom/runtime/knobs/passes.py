@@ -23,7 +23,7 @@ _chunked: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
 
 def install(changes: list[Change]) -> None:
-    # Inside `__call__`, so that the probes have named the module by now.
+    # Inside `__call__`, so that the observer has named the module by now.
     patches.wrap(nn.Module, "_call_impl", lambda call: _changed(call, changes))
 
 

@@ -28,10 +28,10 @@ _LONG = 256  # a second dimension is worth slicing from this length on
 
 
 def install() -> None:
-    modules.observer = _Survey()
+    modules.tell(_Survey())
 
 
-class _Survey:
+class _Survey(modules.Observer):
     def __init__(self) -> None:
         self._callers: dict[tuple[str, ...], str] = {}
         self._largest: dict[tuple[int, bool], tuple[weakref.ref[nn.Module], int]] = {}

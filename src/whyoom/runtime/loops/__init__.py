@@ -27,9 +27,9 @@ def install() -> None:
     from whyoom.runtime.observe.activity import progress
     from whyoom.runtime.process.torch_compat import compiler
 
-    progress.listener = hearing = listener.Listener()
+    progress.listen(hearing := listener.Listener())
     atexit.register(hearing.look, None)
     if not session.settings.full:
-        hooks.begin = run.begin
+        hooks.begin_with(run.begin)
         loaders.install()
         compiler.before_tracing(instrument.make_plain)

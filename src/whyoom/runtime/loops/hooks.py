@@ -91,3 +91,8 @@ def drawer(function: Any) -> Any:
 
 def _next(items: Any, *default: Any) -> Any:
     return next(drawn_ahead.get(id(items), items), *default)
+
+
+def begin_with(function: Callable[..., Any]) -> None:
+    global begin
+    begin = function

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def install(locate: Callable[["Tensor"], "Tracked | None"]) -> None:
     """Start watching. `locate` finds the block under a tensor, or None for one that is not on the device."""
-    # Imported here because start-up code uses `probes.frames` in processes that never load torch.
+    # Imported here because start-up code uses `extensions` in processes that never load torch.
     from whyoom.core import libraries
     from whyoom.runtime.observe import modules, phases, roles
 

@@ -44,5 +44,8 @@ class Progress:
     backward_passes: int = 0
     listener: Listener | None = None
 
+    def listen(self, listener: Listener) -> None:
+        self.listener = listener
+
 
 progress = Progress()

@@ -4,7 +4,7 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import nn
@@ -23,19 +23,41 @@ _named: dict[int, "weakref.ref[nn.Module]"] = {}
 _moved: dict[int, "weakref.ref[nn.Module]"] = {}  # not yet named: the script may still be about to give them a variable
 
 
-class Observer(Protocol):
+class Observer:
+    """Hears of module calls. Only `enters` and `leaves` are heard in backward too."""
+
     def begins(self, module: nn.Module, /) -> str | None:
         """An outermost module's call. Gives the owner of its phase."""
+        return None
 
+    def enters(self, args: tuple[Any, ...], /) -> None: ...
     def returned(self, module: nn.Module, name: ModuleName, args: Any, kwargs: Any, result: Any, /) -> None: ...
+    def leaves(self, outer: ModuleName | None, result: Any, /) -> None: ...
 
 
-observer: Observer | None = None
+_observer = Observer()
+_calls: dict[bool, Callable[..., Any]] = {}  # `Module.__call__`, by whether calls are followed
+is_following = True
 
 
 def install() -> None:
+    _calls[False] = nn.Module.__call__
     patches.wrap(nn.Module, "__call__", _tracking)
+    _calls[True] = nn.Module.__call__
     patches.around(nn.Module, "_apply")(_notice_move)
+
+
+def tell(observer: Observer) -> None:
+    global _observer
+    _observer = observer
+
+
+def follow(on: bool) -> None:
+    """While off, calls and steps cost a real job nothing: no module is named, and no tensor tagged."""
+    global is_following
+    is_following = on
+    if nn.Module.__call__ is _calls[not on]:  # unless someone has wrapped it since
+        nn.Module.__call__ = _calls[on]  # type: ignore[method-assign]
 
 
 def tag_all() -> None:
@@ -56,14 +78,17 @@ def _tracking(call: Callable[..., Any]) -> Callable[..., Any]:
             activity.training = self.training
             if _moved:
                 _name_moved()
-            _mark_pass(True, observer.begins(self) if observer and not activity.in_backward else None)
+            _mark_pass(True, None if activity.in_backward else _observer.begins(self))
         activity.module = name = _names.get(id(self)) or _name_newcomer(self, outer)
+        result = None
         try:
+            _observer.enters(args)
             result = call(self, *args, **kwargs)
-            if observer and not activity.in_backward:
-                observer.returned(self, name, args, kwargs, result)
+            if not activity.in_backward:
+                _observer.returned(self, name, args, kwargs, result)
             return result
         finally:
+            _observer.leaves(outer, result)
             activity.module = outer
             if outer is None:
                 _mark_pass(False)

@@ -104,7 +104,7 @@ def _backward(run: Callable[..., Any]) -> Callable[..., Any]:
                 return run(*args, **kwargs)
             finally:
                 activity.in_backward, activity.module = outer
-                if not activity.in_backward:
+                if not activity.in_backward and modules.is_following:
                     modules.tag_all()
 
     return backward
@@ -120,6 +120,7 @@ def _step(run: Callable[..., Any]) -> Callable[..., Any]:
             try:
                 return run(self, *args, **kwargs)
             finally:
-                roles.tag_optimizer(self)
+                if modules.is_following:
+                    roles.tag_optimizer(self)
 
     return step

@@ -1,19 +1,18 @@
-"""Names the place that asks for memory, and writes each place and shape to the capture once."""
+"""Names the place that asks for memory as it does so."""
 
 import bisect
-import linecache
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 
-from whyoom.core.capture.events import Origin, Shape, Site
+from whyoom.core.capture.events import Origin
 from whyoom.runtime.observe.activity import ModuleName, activity
+from whyoom.runtime.observe.labels import Form, Label, Tables, phase_of
 from whyoom.runtime.process import frames, session
 from whyoom.runtime.process.frames import Line
 from whyoom.runtime.process.torch_compat.autograd import next_node_number, running_node
@@ -45,8 +44,7 @@ _forward = _Forward()
 _callers: list[tuple[dict[str, Any], Place]] = []  # of the backward passes under way: their `_forward`, and their place
 _places: dict[tuple[object, ...], Place] = {}
 _code_in_keys: list[object] = []  # keeps each id in a key from being used again
-_shapes: dict[tuple[object, ...], int] = {}
-_site_ids, _shape_ids = count(), count()
+_tables = Tables(lambda event: session.writer().write(event))
 
 
 def site(op: str, origin: Origin, place: Place | None = None) -> int:
@@ -54,34 +52,23 @@ def site(op: str, origin: Origin, place: Place | None = None) -> int:
     place = place or here()
     phase = activity.phase
     if phase is None or phase == "optimizer":
-        phase = judge_phase(origin, phase)
+        phase = phase_of(phase, likely_phase(origin), is_forward=origin == "graph" or activity.module is not None)
     key = (op, origin, phase)
     number = place.sites.get(key)
     if number is None:
-        number = next(_site_ids)
-        session.write(event, number, op, origin, phase, Line(*place[:4]), place.module)
-        place.sites[key] = number
+        label = Label(op, origin, phase, Line(*place[:4]), place.module)
+        number = place.sites[key] = _tables.site(label, session.writer().now())
     return number
-
-
-def event(time: int, number: int, op: str, origin: Origin, phase: str, at: Line, module: ModuleName | None) -> Site:
-    source = linecache.getline(at.file, at.line).strip()[:200] if at.file and at.line else ""
-    path, kind = module or (None, None)
-    return Site(time, number, op, origin, phase, at.file, at.line, at.function, source or None, at.library, path, kind)
 
 
 def shape(dims: Sequence[int], dtype: torch.dtype) -> int:
-    key = (dtype, *dims)
-    number = _shapes.get(key)
-    if number is None:
-        number = next(_shape_ids)
-        session.write(Shape, number, list(dims), str(dtype).removeprefix("torch."))
-        _shapes[key] = number
-    return number
+    key: Any = (tuple(dims), dtype)  # equal to its Form, and quicker to make
+    number = _tables.shapes.get(key)
+    return _tables.shape(Form(*key), session.writer().now()) if number is None else number
 
 
 def shapes_seen() -> int:
-    return len(_shapes)
+    return len(_tables.shapes)
 
 
 def here() -> Place:
@@ -139,14 +126,11 @@ def _claim_nodes(place: Place, upto: int) -> None:
     _forward.unclaimed = upto
 
 
-def judge_phase(origin: Origin, declared: str | None) -> str:
-    if origin != "graph" and activity.module is None:
-        return declared or activity.likely_phase
+def likely_phase(origin: Origin) -> str:
+    """Judged anew from each forward pass, for scripts whose loops have no names."""
     if activity.module is not None:
-        if not activity.training:
-            activity.likely_phase = "evaluation"
-        else:
-            activity.likely_phase = "update" if torch.is_grad_enabled() else "rollout"
-    elif activity.likely_phase in ("setup", "rollout"):
+        in_training = "update" if torch.is_grad_enabled() else "rollout"
+        activity.likely_phase = in_training if activity.training else "evaluation"
+    elif origin == "graph" and activity.likely_phase in ("setup", "rollout"):
         activity.likely_phase = "update"
-    return activity.likely_phase  # also inside an optimizer's step, which runs the forward pass of a closure
+    return activity.likely_phase

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-import whyoom
+from whyoom import core
 from whyoom.core import dismissals
 from whyoom.runtime.process import patches, session, stages
 
-_PACKAGE = os.path.dirname(whyoom.__file__) + os.sep
+_PACKAGE = core.PACKAGE + os.sep
 _NOTEBOOK = os.path.join(os.path.dirname(__file__), "notebook.py")
 _IPYTHON = os.path.join("IPython", "core", "interactiveshell.py")
 _OVERLAY_REFUSES = (errno.EROFS, errno.EOVERFLOW, errno.EBUSY)

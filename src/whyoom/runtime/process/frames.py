@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import sys
+from collections.abc import Iterable
 from types import FrameType, TracebackType
 from typing import NamedTuple
 
@@ -119,6 +120,17 @@ class Line(NamedTuple):
     def of(cls, user: FrameType | None, library: FrameType | None) -> "Line":
         places = (each and (each.f_code.co_filename, each.f_lineno, each.f_code.co_name) for each in (user, library))
         return cls.at(*places)
+
+    @classmethod
+    def among(cls, stack: Iterable[tuple[str, int, str]]) -> "Line":
+        """As `innermost` chooses, in a stack that was written down: file, line and function, innermost first."""
+        library = None
+        for place in stack:
+            if owners[place[0]] == USER:
+                return cls.at(place, library)
+            if owners[place[0]] == LIBRARY:
+                library = library or place
+        return cls.at(None, library)
 
     @classmethod
     def at(cls, user: tuple[str, int, str] | None, library: tuple[str, int, str] | None) -> "Line":

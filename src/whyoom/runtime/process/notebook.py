@@ -4,26 +4,18 @@ A cell's code has the file name `NOTEBOOK:cell N`, so a place reads `train.ipynb
 cells included.
 """
 
-import json
 import linecache
 import os
 import re
 import sys
 from typing import Any
 
+from whyoom.core.notebooks import cells
 from whyoom.runtime.process import session, stages
 
 # These only time or hide what they run, and would compile it under a name of their own, with no lines to blame.
 _WRAPPING_CELL = re.compile(r"\A(\s*)%%(time|timeit|prun)\b.*|\A(\s*)%%capture[ \t]*(?=\n)")
 _WRAPPING_LINE = re.compile(r"^([ \t]*)%time[ \t]+(?!-)", re.MULTILINE)
-
-
-def cells(path: str) -> dict[int, str]:
-    """The code cells, by number."""
-    with open(path, "rb") as file:
-        listed = json.load(file)["cells"]
-    code = {number: "".join(cell["source"]) for number, cell in enumerate(listed, 1) if cell["cell_type"] == "code"}
-    return {number: text for number, text in code.items() if text.strip()}
 
 
 def _new_shell() -> Any:
@@ -70,7 +62,7 @@ def main() -> None:
     shell = _new_shell()
     for number, text in code.items():
         following = next((later for later in code if later > number), None)
-        session.unrun = None if following is None else f"{path}:cell {following}:1"
+        session.leave_unrun(None if following is None else f"{path}:cell {following}:1")
         text = _WRAPPING_LINE.sub(r"\1", _WRAPPING_CELL.sub(lambda match: match[1] or match[3] or "", text))
         shell.compile.cell = name = f"{path}:cell {number}"
         linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)

@@ -38,6 +38,16 @@ def begin(given: Settings) -> None:
     _follow_forks()
 
 
+def enter_stage(number: int) -> None:
+    global stage
+    stage = number
+
+
+def leave_unrun(place: str | None) -> None:
+    global unrun
+    unrun = place
+
+
 def writer() -> "Writer":
     """Opened at first use, so a process with nothing to say leaves no trace."""
     global _writer
@@ -115,7 +125,7 @@ def end() -> None:
 
 def _new_writer() -> "Writer":
     if settings.mode == "record":
-        from whyoom.runtime.observe.recorder.output import RecordingWriter
+        from whyoom.runtime.process.output import RecordingWriter
 
         return RecordingWriter(settings.capture, settings.clock)
     from whyoom.core.capture.writer import Writer

@@ -25,7 +25,7 @@ def install() -> None:
     """STAGE holds the pid of the stage's first process, or 0 if the job is one Python's and has no stages."""
     global _command
     given = os.environ.get(STAGE, "0")
-    session.stage = int(given) if given != NO_STAGE_YET else 0 if _is_first() else os.getpid()
+    session.enter_stage(int(given) if given != NO_STAGE_YET else 0 if _is_first() else os.getpid())
     os.environ[STAGE] = str(session.stage)
     if session.stage != os.getpid():
         return

@@ -33,7 +33,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Memory(Protocol):
-    """One block on the device, as an engine keeps it."""
+    """One block on the device, as the books keep it."""
 
     number: int  # in the capture
     size: int
@@ -42,18 +42,29 @@ class Memory(Protocol):
     fill: Any  # without those: a constant and its type, or for what is uncomputed, the value that it reads as
 
 
-def _no_engine(tensor: Tensor) -> Memory:
-    raise RuntimeError("No engine has started.")
+def _no_device(tensor: Tensor) -> Memory:
+    raise RuntimeError("No device is simulated.")
 
 
-memory_of: Callable[[Tensor], Memory] = _no_engine
-lock = threading.RLock()  # guards the values, and the engine's books
+memory_of: Callable[[Tensor], Memory] = _no_device
+lock = threading.RLock()  # guards the values, and the device's books
 host_bytes = 0  # of values kept for live blocks
 
 
-def keep_values(memory: Memory, host: Tensor | None) -> None:
+def install(find: Callable[[Tensor], Memory]) -> None:
+    """`find` gives the block under a device tensor."""
+    global memory_of
+    memory_of = find
+    _keep_heap_compact()
+
+
+def count_kept(size: int) -> None:
     global host_bytes
-    host_bytes += memory.size * ((host is not None) - (memory.host is not None))
+    host_bytes += size
+
+
+def keep_values(memory: Memory, host: Tensor | None) -> None:
+    count_kept(memory.size * ((host is not None) - (memory.host is not None)))
     memory.host = host
 
 
@@ -72,7 +83,7 @@ def is_dense(tensor: Tensor) -> bool:
     return True
 
 
-def keep_heap_compact() -> None:
+def _keep_heap_compact() -> None:
     """Small values that last would pin the large host temporaries around them, if glibc put those on its heap."""
     with contextlib.suppress(AttributeError, OSError):
         mallopt = ctypes.CDLL(None).mallopt

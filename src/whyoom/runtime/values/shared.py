@@ -69,7 +69,7 @@ class _Shared:
 
     @host.setter
     def host(self, host: Tensor | None) -> None:
-        values.host_bytes -= self.size * ((host is not None) - (self.host is not None))  # a mapping costs no budget
+        values.count_kept(self.size * ((self.host is not None) - (host is not None)))  # a mapping costs no budget
         if host is not None:
             size = min(self.size, host.untyped_storage().nbytes(), self._mapping.numel() - 1)
             ctypes.memmove(self._mapping.data_ptr(), host.untyped_storage().data_ptr(), size)

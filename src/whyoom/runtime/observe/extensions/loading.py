@@ -27,7 +27,13 @@ def _report_stacks(path: str) -> None:
     stacks.report(path)
 
 
-found_kernels: Callable[[str], None] = _report_stacks  # the driver engine waits for launches instead
+_found_kernels: Callable[[str], None] = _report_stacks
+
+
+def when_found(action: Callable[[str], None]) -> None:
+    """In place of reporting each such library's stacks: a simulated card waits for launches."""
+    global _found_kernels
+    _found_kernels = action
 
 
 def has_kernels(path: str) -> bool:
@@ -74,7 +80,7 @@ def _check_all(paths: list[str]) -> None:
             if path not in _seen and (real := os.path.realpath(path)) not in _seen:
                 _seen.add(real)
                 if has_kernels(real):
-                    found_kernels(real)
+                    _found_kernels(real)
         except Exception as error:  # nothing of ours may fail the script's import
             session.note(f"The kernels of {os.path.basename(path)} were not checked for large stacks. {error}")
 

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 
-import whyoom
+from whyoom import core
 from whyoom.core.catalog.stacks import DEFAULT_STACK, ORDINARY_STACK
 from whyoom.core.errors import WhyoomError
 from whyoom.core.settings import cache_folder
@@ -37,8 +37,8 @@ def launched(path: str, symbol: str, card: int, where: str | None) -> int:
 
 
 def _write(path: str, symbol: str, stack: int, cards: list[int], where: str | None, *, launched: bool) -> None:
+    from whyoom.core.binaries.names import readable
     from whyoom.core.capture.events import KernelStack  # slow to load, and every process imports this file
-    from whyoom.importers.binaries.names import readable
 
     if stack > ORDINARY_STACK:
         session.write(KernelStack, path, readable(symbol), stack, cards, where, launched)
@@ -52,12 +52,12 @@ def _large_stacks(path: str, capability: tuple[int, int]) -> dict[str, int]:
 
 @functools.cache
 def _cached(path: str, capability: tuple[int, int], *version: int) -> dict[str, int]:
-    key = repr((whyoom.__version__, "by symbol", path, version, capability))
+    key = repr((core.__version__, "by symbol", path, version, capability))
     folder = os.path.join(cache_folder() or session.settings.folder, "stacks")
     entry = os.path.join(folder, hashlib.sha256(key.encode()).hexdigest()[:32])
     with contextlib.suppress(OSError, ValueError, TypeError), open(entry, "rb") as saved:
         return {str(symbol): int(stack) for symbol, stack in json.load(saved)}
-    from whyoom.importers import binaries
+    from whyoom.core import binaries
 
     stacks = binaries.stacks(path, capability)
     large = {each.symbol: each.size for each in stacks if each.size and each.size > DEFAULT_STACK}

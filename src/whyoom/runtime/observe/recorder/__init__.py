@@ -2,13 +2,13 @@
 
 The allocator's own trace (`torch_compat.allocator_history`) has every request, with its Python stack. `marks` note
 where in that trace each module, autograd node and phase lies. `transcribing` joins the two and writes the events,
-`labels` names their sites, and `outside` measures what the allocator does not see. `recording` decides when all that
-is worth doing.
+`guessing` makes up for marks that are missing, and `outside` measures what the allocator does not see.
+`recording` decides when all that is worth doing. Modules, phases, roles, holders and labels are those of a simulation.
 """
 
 from whyoom.core import versions
-from whyoom.runtime.observe.recorder.safety import guarded
 from whyoom.runtime.process import session
+from whyoom.runtime.process.safety import guarded
 
 
 @guarded

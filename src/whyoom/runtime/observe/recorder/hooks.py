@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 
-from whyoom.runtime import observe as probes
-from whyoom.runtime.observe.recorder import safety
-from whyoom.runtime.observe.recorder.marks import Marker, costly_probes
+from whyoom.runtime import observe
+from whyoom.runtime.observe.recorder.marks import Marker
 from whyoom.runtime.observe.recorder.recording import Block, Recording
-from whyoom.runtime.observe.recorder.safety import guarded
-from whyoom.runtime.process import frames, patches, session
+from whyoom.runtime.process import frames, patches, safety, session
+from whyoom.runtime.process.safety import guarded
 from whyoom.runtime.process.torch_compat import observing
 from whyoom.runtime.process.torch_compat.compiler import is_compiling
 
@@ -46,7 +45,7 @@ def _begin() -> None:
             session.doubt("allocator", text, next="Record it without `backend:` in PYTORCH_CUDA_ALLOC_CONF.")
             return
         _current = Recording()
-        safety.on_failure[:] = [_forget, _current.abandon]
+        safety.when_failing(_forget, _current.abandon)
         _observe()
         _current.start()
 
@@ -54,7 +53,7 @@ def _begin() -> None:
 def _forget() -> None:
     global _current, _wanted
     _current, _wanted = None, False
-    safety.on_failure.clear()
+    safety.when_failing()
 
 
 def _after_fork() -> None:
@@ -70,8 +69,7 @@ def _observe() -> None:
 
 @functools.cache
 def _wrap_torch() -> None:
-    probes.install(_locate)
-    costly_probes()  # noted now, before the script can wrap them in turn
+    observe.install(_locate)
     os.register_at_fork(after_in_child=_after_fork)
     _wrap(*observing.HISTORY_SWITCHES, before=_lend_history, after=lambda recording, *_, **__: recording.resume())
     _wrap(*observing.PEAK_RESETS, before=Recording.before_peaks_reset)

@@ -7,9 +7,10 @@ from typing import Any
 from whyoom.core.capture.events import Origin, Phase
 from whyoom.core.units import MIB
 from whyoom.runtime.observe.activity import ModuleName
-from whyoom.runtime.observe.recorder import output
-from whyoom.runtime.observe.recorder.labels import Form, Label, Labels, Stack, guess
+from whyoom.runtime.observe.labels import Form, Label, phase_of
+from whyoom.runtime.observe.recorder.guessing import Learned, Stack, guess
 from whyoom.runtime.observe.recorder.marks import InModule, InNode, Made, Mark, Node
+from whyoom.runtime.process import output
 from whyoom.runtime.process.frames import Line
 
 
@@ -30,8 +31,8 @@ class Request:
 class Joiner:
     """Takes requests, frees and marks in the order in which they happened. Each may amend earlier requests."""
 
-    def __init__(self, labels: Labels, is_workspace: Callable[[int, int], bool]) -> None:
-        self._labels, self._is_workspace = labels, is_workspace
+    def __init__(self, learned: Learned, is_workspace: Callable[[int, int], bool]) -> None:
+        self._learned, self._is_workspace = learned, is_workspace
         self._workspaces: dict[tuple[int, int, bool], int | None] = {}  # addresses, by device, stream and thread
         self._unwritten: dict[int, Request] = {}  # live, by address
         self._stretch: dict[Request, None] = {}  # those since the last mark, in order
@@ -54,7 +55,7 @@ class Joiner:
 
     def request(self, time: int, device: int, entry: dict[str, Any], stack: Stack, *, marked: bool) -> Request:
         size, address, marked = entry["size"], entry.get("addr"), marked and self._oriented
-        label, form = (not marked and self._labels.recall(stack, size)) or (self._label(stack, marked), None)
+        label, form = (not marked and self._learned.recall(stack, size)) or (self._label(stack, marked), None)
         request = Request(time, device, address, size, entry["stream"], stack, label, form, marked)
         if address is not None:
             self._unwritten[address] = request
@@ -118,9 +119,8 @@ class Joiner:
                     op, "backward", declared, node.line if node and not stack.line.file else line, self._module
                 )
             return Label(f"{node.op}_backward", "backward", declared, node.line, node.module)
-        if declared is None or (declared == "optimizer" and self._module is not None):  # that is a closure
-            declared = self._likely
-        return Label(op, origin, declared, stack.line, self._module)
+        phase = phase_of(declared, self._likely, is_forward=self._module is not None)
+        return Label(op, origin, phase, stack.line, self._module)
 
     def _notice_workspace(self, request: Request) -> None:
         """cuBLAS takes one for each thread and stream, right after the result of its first product there."""

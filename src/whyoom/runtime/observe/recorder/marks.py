@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from whyoom.runtime.observe import modules, roles, sites
+from whyoom.runtime.observe import modules, sites
 from whyoom.runtime.observe.activity import ModuleName, activity
-from whyoom.runtime.observe.recorder.labels import Form
-from whyoom.runtime.observe.recorder.safety import guarded
+from whyoom.runtime.observe.labels import Form
 from whyoom.runtime.process import frames
 from whyoom.runtime.process.frames import Line
+from whyoom.runtime.process.safety import guarded
 from whyoom.runtime.process.torch_compat import in_backward, observing
 from whyoom.runtime.process.torch_compat.autograd import next_node_number
 from whyoom.runtime.process.torch_compat.compiler import is_compiling
@@ -56,7 +56,7 @@ class InNode(NamedTuple):
 Mark = InModule | Made | InNode
 
 
-class Marker:
+class Marker(modules.Observer):
     """`add` takes each mark, and whether it is the first of its kind. While off, this costs the script nothing."""
 
     foreign_hooks = 0  # the script's own hooks on nodes, which lie above ours in torch's stack
@@ -67,28 +67,11 @@ class Marker:
         self._hooked = False
         self._node_count = 0
         self._known: set[object] = set()
-        plain: Callable[..., Any] = nn.Module._call_impl
-
-        @functools.wraps(plain)
-        def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or not self._on:
-                return plain(module, *args, **kwargs)
-            outer = self._enter(args)
-            result = None
-            try:
-                result = plain(module, *args, **kwargs)
-                return result
-            finally:
-                self._leave(outer, result)
-
-        self._swaps = [(nn.Module, "_call_impl", call, plain), *costly_probes()]
-        self._modules = threading.local()
+        modules.tell(self)
 
     def turn(self, on: bool) -> None:
         self._on = on
-        for owner, name, when_on, when_off in self._swaps:
-            if getattr(owner, name) is (when_off if on else when_on):  # unless someone has wrapped it since
-                setattr(owner, name, when_on if on else when_off)
+        modules.follow(on)
         self.settle()
 
     def settle(self) -> None:
@@ -106,14 +89,15 @@ class Marker:
             self._mark_module(activity.module, (), "leave")
 
     @guarded
-    def _enter(self, args: tuple[Any, ...]) -> ModuleName | None:
-        self.settle()
-        outer: ModuleName | None = getattr(self._modules, "current", None)
-        self._mark_module(activity.module, args, "enter")
-        return outer
+    def enters(self, args: tuple[Any, ...], /) -> None:
+        if self._on:
+            self.settle()
+            self._mark_module(activity.module, args, "enter")
 
     @guarded
-    def _leave(self, outer: ModuleName | None, result: Any) -> None:
+    def leaves(self, outer: ModuleName | None, result: Any, /) -> None:
+        if not self._on:
+            return
         if not self._sees_nodes():
             node = Node("", Line.of(*frames.innermost(sys._getframe())), activity.module)
             for tensor in _tensors([result]):
@@ -125,10 +109,9 @@ class Marker:
         self._mark_module(outer, [result], "leave")
 
     def _mark_module(self, module: ModuleName | None, values: Iterable[Any], moment: str) -> None:
-        self._modules.current = module
         before, self._node_count = self._node_count, next_node_number()
         after_graph = before != self._node_count and not self._sees_nodes()
-        mark = InModule(module, sites.judge_phase("op", None), _forms(values), after_graph)
+        mark = InModule(module, sites.likely_phase("op"), _forms(values), after_graph)
         self._add(mark, self._is_new((moment, activity.module)))
 
     def _sees_nodes(self) -> bool:
@@ -145,7 +128,7 @@ class Marker:
         except (RuntimeError, TypeError):  # nested tensors have no shape
             outputs = []
         where = (caller.f_code.co_filename, caller.f_lineno) if caller else ("", 0)
-        self._add(Made(node.op, where, outputs, sites.judge_phase("graph", None)), self._is_new(node.line))
+        self._add(Made(node.op, where, outputs, sites.likely_phase("graph")), self._is_new(node.line))
         self._watch(made, node)
 
     def _watch(self, made: Any, node: Node) -> None:
@@ -160,16 +143,6 @@ class Marker:
         new = key not in self._known
         self._known.add(key)
         return new
-
-
-@functools.cache
-def costly_probes() -> list[tuple[object, str, object, object]]:
-    """What runs for every module or parameter at every step, each with what stands in for it while marks are off."""
-    return [
-        (nn.Module, "__call__", nn.Module.__call__, getattr(nn.Module.__call__, "__wrapped__", nn.Module.__call__)),
-        (modules, "tag_all", modules.tag_all, lambda: None),
-        (roles, "tag_optimizer", roles.tag_optimizer, lambda _: None),
-    ]
 
 
 def address_of(tensor: Tensor) -> int | None:

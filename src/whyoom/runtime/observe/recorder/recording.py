@@ -20,18 +20,19 @@ from whyoom.core.allocator import options_text
 from whyoom.core.capture import events as ev
 from whyoom.core.catalog import overheads
 from whyoom.runtime.observe import holders, modules
+from whyoom.runtime.observe.labels import Form, Label
 from whyoom.runtime.observe.recorder import cards
-from whyoom.runtime.observe.recorder.labels import Form, Label, Stack
+from whyoom.runtime.observe.recorder.guessing import Stack
 from whyoom.runtime.observe.recorder.marks import Mark, Marker, address_of
 from whyoom.runtime.observe.recorder.meter import Meter
-from whyoom.runtime.observe.recorder.output import RecordingWriter
 from whyoom.runtime.observe.recorder.pace import BUDGET, Pace
 from whyoom.runtime.observe.recorder.refusals import Refusals
-from whyoom.runtime.observe.recorder.safety import guarded
 from whyoom.runtime.observe.recorder.transcribing import BLOCK_BITS, Stamped, Tagged, Transcriber
 from whyoom.runtime.observe.roles import Role
 from whyoom.runtime.process import frames, session
 from whyoom.runtime.process.frames import Line
+from whyoom.runtime.process.output import RecordingWriter
+from whyoom.runtime.process.safety import guarded
 from whyoom.runtime.process.torch_compat import observing
 from whyoom.runtime.process.torch_compat.allocator_history import RING, History
 
@@ -42,7 +43,7 @@ _REST = 4  # times as long as a batch took, before the next
 
 @dataclass(slots=True)
 class Block:
-    """For the probes."""
+    """As `roles` tracks it."""
 
     number: int
     tag: tuple[Role, str | None] | None
@@ -237,7 +238,7 @@ class Recording:
             self._write_batch(hold_tail=hold_tail) if unread else transcriber.write(hold_tail=hold_tail)
             self._next_batch = time.monotonic() + _REST * (time.monotonic() - began)
         pace.work = transcriber.work
-        pace.is_new(len(transcriber.labels.sites))
+        pace.is_new(len(transcriber.tables.sites))
         if pace.repeats and (pace.work > BUDGET or all(meter.exact for meter in self._meters)):
             self._sleep()
 
@@ -302,7 +303,7 @@ class Recording:
 
     def _site(self, op: str, frame: FrameType | None) -> int:
         label = Label(op, "workspace", "setup", Line.of(*frames.innermost(frame)), None)
-        return self._transcriber.labels.site(label, self._out.now())
+        return self._transcriber.tables.site(label, self._out.now())
 
     def _is_workspace(self, device: int, size: int) -> bool:
         return size == overheads.blas_workspace(session.settings.cards[self._numbers[device]])

@@ -4,8 +4,8 @@ import re
 
 from whyoom.core.capture.events import Refusal
 from whyoom.runtime.observe.recorder.joining import Request, is_convolution
-from whyoom.runtime.observe.recorder.output import RecordingWriter
 from whyoom.runtime.observe.recorder.transcribing import Transcriber
+from whyoom.runtime.process.output import RecordingWriter
 
 _MOST = 100  # a loop may catch one at every step; after these, only one that ends the process is written
 _OUT_OF_MEMORY = re.compile("out of memory|unable to find (an engine|a valid cuDNN)|NVML_SUCCESS == r", re.IGNORECASE)

@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from whyoom.core.capture import events as ev
-from whyoom.runtime.observe.recorder import output
+from whyoom.runtime.observe.labels import Form, Label, Tables
+from whyoom.runtime.observe.recorder.guessing import NO_STACK, Learned, Stack, Stacks
 from whyoom.runtime.observe.recorder.joining import Joiner, Request
-from whyoom.runtime.observe.recorder.labels import NO_STACK, Form, Label, Labels, Stack, Stacks
 from whyoom.runtime.observe.recorder.marks import Mark
+from whyoom.runtime.process import output
 from whyoom.runtime.process.frames import Line
 from whyoom.runtime.process.torch_compat.allocator_history import COUNTED, Batch, Entry
 
 BLOCK_BITS = 9  # a block's number is its address without these, so a tensor gives it away at no cost
+_NO_SHAPE = -1
+_MOST_SHAPES = 50_000  # sizes that never repeat must not fill the host
 _EARLIER = Label("", "factory", "setup", Line(), None)  # of a block that was there before any history
 
 
@@ -51,8 +54,8 @@ class Transcriber:
         on_refusal: Callable[[Request], None],
     ) -> None:
         self._out, self._cards, self._on_refusal = out, cards, on_refusal
-        self.labels = Labels(out.put)
-        self.joiner = Joiner(self.labels, is_workspace)
+        self.tables, self._learned = Tables(out.put), Learned()
+        self.joiner = Joiner(self._learned, is_workspace)
         self.stamped: deque[Stamped] = deque()
         self.read = [0] * len(cards)  # each device's position at the last batch
         self.work = 0  # entries and marks so far
@@ -142,7 +145,7 @@ class Transcriber:
         self._waiting[device].append(_Waiting(self.read[device], self._out.now(), entry, stack, True))
 
     def refuse(self, request: Request) -> None:
-        site, shape = self.labels.site(request.label, self._time), self.labels.shape(request.form, self._time)
+        site, shape = self._name(request)
         self._out.put(ev.Refused(self._time, self._cards[request.device], request.size, request.stream, site, shape))
 
     def _advance(self, device: int, position: int) -> Iterator[Request | Freed | ev.Event]:
@@ -186,19 +189,19 @@ class Transcriber:
 
     def _write(self, item: Request | Freed | ev.Event) -> None:
         moment = self._time = max(self._time, item.time)
-        out, labels = self._out, self.labels
+        out = self._out
         if isinstance(item, Freed):
             self._tags.pop(item.address >> BLOCK_BITS, None)
             out.free_at(moment, item.address >> BLOCK_BITS)
         elif isinstance(item, Request):
             if item.marked and (item.label.op or item.stack.innermost):
-                labels.learn(item.stack, item.size, item.label, item.form)
+                self._learned.learn(item.stack, item.size, item.label, item.form)
             self._infer_phase(None if item.marked else item.label.phase)
             if item.address is None:
                 self._on_refusal(item)
                 return
             self.requests += 1
-            site, shape = labels.site(item.label, moment), labels.shape(item.form, moment)
+            site, shape = self._name(item)
             card = self._cards[item.device]
             out.alloc_at(moment, item.address >> BLOCK_BITS, card, item.size, item.stream, site, shape)
         elif not isinstance(item, ev.Tag) or self._says_more(item):
@@ -206,6 +209,13 @@ class Transcriber:
                 output.follow(self._phases, item)
                 self.steps += item.begins and item.name == "optimizer"
             out.put(item._replace(time=moment))
+
+    def _name(self, request: Request) -> tuple[int, int]:
+        """The ids of its site and shape."""
+        tables, form, shape = self.tables, request.form, _NO_SHAPE
+        if form is not None and (form in tables.shapes or len(tables.shapes) < _MOST_SHAPES):
+            shape = tables.shape(form, self._time)
+        return tables.site(request.label, self._time), shape
 
     def _says_more(self, tag: ev.Tag) -> bool:
         old = self._tags.get(tag.block)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-import whyoom
+from whyoom import core
 from whyoom.runtime.process import patches
 from whyoom.runtime.process.imports import after_import
 from whyoom.runtime.process.torch_compat.operators import C
@@ -17,7 +17,7 @@ is_compiling: Callable[[], bool] = (
     getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
 )
 
-_OURS = os.path.dirname(whyoom.__file__) + os.sep
+_OURS = core.PACKAGE + os.sep
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
 _ATTRIBUTE = re.compile(r"\['([^']+)'\]|\[(\d+)\]|\.(\w+)|'(\d+)'")
 

@@ -5,9 +5,9 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from whyoom.core.binaries import cubin, elf, fatbin, ptx
+from whyoom.core.binaries.region import Corrupt, Region
 from whyoom.core.errors import WhyoomError
-from whyoom.importers.binaries import cubin, elf, fatbin, ptx
-from whyoom.importers.binaries.region import Corrupt, Region
 
 _PTX_OPENINGS = (b"//", b"/*", b".version")
 

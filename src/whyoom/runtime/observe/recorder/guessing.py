@@ -1,23 +1,19 @@
-"""Names the site of each request, and writes each site and shape to the capture once."""
+"""What the trace alone says of a request: its stack, its line's text, and what marks said of one like it."""
 
 import functools
 import linecache
-import math
 import os
 import re
-from collections.abc import Callable
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from whyoom.core.capture.events import Event, Origin, Shape
-from whyoom.runtime.observe import sites
+from whyoom.core.capture.events import Origin
 from whyoom.runtime.observe.activity import ModuleName
+from whyoom.runtime.observe.labels import Form, Label
 from whyoom.runtime.process import frames
 from whyoom.runtime.process.frames import Line
 
-NO_SHAPE = -1
-_FIRST_ID = 1 << 24  # clear of those that `probes.sites` gives out
-_MOST_KEPT = 50_000  # shapes, and requests learned: sizes that never repeat must not fill the host
+_MOST_KEPT = 50_000  # sizes that never repeat must not fill the host
 # C++ frames, in a script's own history, and the compiler's generated files.
 _NOT_SOURCE = re.compile(r"^(\?\?|)$|\.(c|cc|cpp|cu|h|hpp|S|so[.\d]*)$|torchinductor")
 _CALL = re.compile(r"\.(\w+)\(")
@@ -26,28 +22,11 @@ _COPIES = {"clone", "contiguous", "reshape", "cat", "stack"}
 _FACTORY = re.compile(r"(new_)?(zeros|ones|empty|full|rand|randn|randint|randperm|arange|linspace|eye)(_like)?")
 
 
-class Form(NamedTuple):
-    dims: tuple[int, ...]
-    dtype: Any
-
-    @property
-    def nbytes(self) -> int:
-        return int(math.prod(self.dims) * self.dtype.itemsize)
-
-
 class Stack(NamedTuple):
     line: Line
     innermost: tuple[str, int] | None  # None when no Python code asked, as in backward
     identity: int  # the same whether or not our own frames are in it
     in_optimizer: bool
-
-
-class Label(NamedTuple):
-    op: str
-    origin: Origin
-    phase: str
-    line: Line
-    module: ModuleName | None
 
 
 NO_STACK = Stack(Line(), None, 0, False)
@@ -72,10 +51,8 @@ def _stack(listed: list[tuple[str, int, str]]) -> Stack:
     if not listed:
         return NO_STACK
     named = [frame for frame in listed if frames.owners[frame[0]] != frames.PLUMBING]
-    user = next((frame for frame in named if frames.owners[frame[0]] == frames.USER), None)
-    library = named[0] if named and named[0] is not user else None
     in_optimizer = f"torch{os.sep}optim{os.sep}" in listed[0][0]
-    return Stack(Line.at(user, library), listed[0][:2], hash((listed[0], *named)), in_optimizer)
+    return Stack(Line.among(named), listed[0][:2], hash((listed[0], *named)), in_optimizer)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -89,26 +66,9 @@ def guess(innermost: tuple[str, int] | None) -> tuple[str, Origin]:
     return next((call for call in calls if call in _COPIES), calls[0] if len(calls) == 1 else ""), "op"
 
 
-class Labels:
-    def __init__(self, put: Callable[[Event], None]) -> None:
-        self._put = put
-        self.sites: dict[Label, int] = {}
-        self._shapes: dict[Form, int] = {}
+class Learned:
+    def __init__(self) -> None:
         self._learned: dict[tuple[int, int | None], tuple[Label, Form | None]] = {}
-
-    def site(self, label: Label, time: int) -> int:
-        if label not in self.sites:
-            self.sites[label] = number = _FIRST_ID + len(self.sites)
-            self._put(sites.event(time, number, *label))
-        return self.sites[label]
-
-    def shape(self, form: Form | None, time: int) -> int:
-        if form is None:
-            return NO_SHAPE
-        if form not in self._shapes and len(self._shapes) < _MOST_KEPT:
-            self._shapes[form] = number = _FIRST_ID + len(self._shapes)
-            self._put(Shape(time, number, list(form.dims), str(form.dtype).removeprefix("torch.")))
-        return self._shapes.get(form, NO_SHAPE)
 
     def learn(self, stack: Stack, size: int, label: Label, form: Form | None) -> None:
         """Remember what marks said about a request, for when it comes again without them."""

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from whyoom.importers.binaries.region import LARGEST_READ, Corrupt, Region
+from whyoom.core.binaries.region import LARGEST_READ, Corrupt, Region
 
 MAGIC = struct.pack("<I", 0xBA55ED50)
 

@@ -12,7 +12,12 @@ from whyoom.runtime.process import session
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-on_failure: list[Callable[[], None]] = []
+_on_failure: list[Callable[[], None]] = []
+
+
+def when_failing(*actions: Callable[[], None]) -> None:
+    """In place of those given before. The last is done first."""
+    _on_failure[:] = actions
 
 
 def guarded(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result | None]:
@@ -32,9 +37,9 @@ def guarded(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
 def _give_up(error: Exception) -> None:
     if os.environ.get("WHYOOM_DEBUG"):
         traceback.print_exc()
-    while on_failure:
+    while _on_failure:
         with contextlib.suppress(Exception):
-            on_failure.pop()()
+            _on_failure.pop()()
     with contextlib.suppress(Exception):
         detail = str(error).partition("\n")[0][:160].rstrip(".")
         text = f"Recording stopped early, and the job went on without it ({type(error).__name__}: {detail})."

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from whyoom.importers.binaries.region import Corrupt
+from whyoom.core.binaries.region import Corrupt
 
 # Every repeat is bounded, so that matching stays linear.
 _NAME = rb"([\w$]{1,4096})"

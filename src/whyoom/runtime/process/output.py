@@ -38,7 +38,7 @@ class RecordingWriter(Writer):
         super().write(event)
 
     def close(self) -> None:
-        """What comes later is dropped: the probes stay in place after a `with record()` block."""
+        """What comes later is dropped: the observer stays in place after a `with record()` block."""
         super().close()
         self._closed = True
 

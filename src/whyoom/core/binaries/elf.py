@@ -3,7 +3,7 @@
 import struct
 from typing import NamedTuple
 
-from whyoom.importers.binaries.region import Corrupt, Region
+from whyoom.core.binaries.region import Corrupt, Region
 
 MAGIC = b"\x7fELF"
 LARGEST_TABLE = 64 << 20

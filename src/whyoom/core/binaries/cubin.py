@@ -3,8 +3,8 @@
 import struct
 from collections.abc import Iterator
 
-from whyoom.importers.binaries.elf import LARGEST_TABLE, Elf
-from whyoom.importers.binaries.region import Corrupt, Region
+from whyoom.core.binaries.elf import LARGEST_TABLE, Elf
+from whyoom.core.binaries.region import Corrupt, Region
 
 MACHINE = 190
 

@@ -1,0 +1,13 @@
+"""All the levers for a job."""
+
+from whyoom.core import libraries
+from whyoom.fixing.levers import Lever, autograd, copies, placement, recomputing, sizes, switches
+from whyoom.fixing.scene import Scene
+
+_OURS = (autograd.levers, copies.levers, placement.levers, recomputing.levers, sizes.levers, switches.levers)
+
+
+def of(scene: Scene) -> list[Lever]:
+    """Of two for one knob, a library's own holds."""
+    offering = (*_OURS, *libraries.registered("levers"))
+    return list({lever.knob: lever for levers in offering for lever in levers(scene)}.values())
