@@ -98,11 +98,7 @@ def test_no_room_hides_an_import(nodes):
         if room(module) not in ("", "runtime")
         for node in nodes[module]
         if (isinstance(node, ast.ImportFrom) and node.level)
-        or (
-            room(module) not in ("", "runtime")
-            and isinstance(node, ast.Call)
-            and by_name.search(ast.unparse(node.func))
-        )
+        or (isinstance(node, ast.Call) and by_name.search(ast.unparse(node.func)))
     ]
 
 

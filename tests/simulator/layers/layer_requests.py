@@ -18,10 +18,10 @@ from layer_kit import CASES
 
 class Simulated:
     def __init__(self):
-        from whyoom.runtime.device import usage
+        from whyoom.runtime.device import meter
         from whyoom.runtime.process import session
 
-        self.settle, self.events = usage.meter.mark, []
+        self.settle, self.events = meter.meter.mark, []
         writer = type(session.writer())
         alloc, free = writer.alloc, writer.free
 
