@@ -21,7 +21,7 @@ class Simulated:
         from whyoom.runtime.device import meter
         from whyoom.runtime.process import session
 
-        self.settle, self.events = meter.meter.mark, []
+        self.settle, self.events = meter.mark, []
         writer = type(session.writer())
         alloc, free = writer.alloc, writer.free
 
