@@ -1,6 +1,6 @@
-"""Compiles the stand-in driver, so that nobody who installs whyoom needs a compiler or a CUDA toolkit.
+"""Compiles the stand-in driver and the guard's library, so that nobody who installs whyoom needs a compiler.
 
-`python hatch_build.py` compiles it again in place, after a change to its source.
+`python hatch_build.py` compiles them again in place, after a change to their source.
 """
 
 import platform
@@ -14,6 +14,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 DRIVER = Path(__file__).parent / "src/whyoom/runtime/device"
 BUILT = DRIVER / "libwhyoom-cuda.so"
+NAMES = Path(__file__).parent / "src/whyoom/launch/guard/native/libwhyoom-names.so"
 MACHINES = ("x86_64", "aarch64")
 
 
@@ -42,13 +43,15 @@ def build():
         flags = "-shared -fPIC -O2 -s -Wall -fvisibility=hidden -fasynchronous-unwind-tables -Wl,-soname,libcuda.so.1"
         compiler = [sys.executable, "-m", "ziglang", "cc", "-target", f"{platform.machine()}-linux-gnu.2.17"]
         subprocess.run([*compiler, *flags.split(), f"-I{DRIVER}/native", *sources, "-o", BUILT], check=True)
+        names = [NAMES.with_name("names.c"), "-ldl", "-o", NAMES]
+        subprocess.run([*compiler, "-shared", "-fPIC", "-O2", "-s", "-Wall", *names], check=True)
 
 
 class Hook(BuildHookInterface):
     def initialize(self, version, build_data):
         if sys.platform == "linux" and platform.machine() in MACHINES and platform.libc_ver()[0] == "glibc":
             build()
-            build_data["artifacts"].append(BUILT.name)
+            build_data["artifacts"].extend([BUILT.name, NAMES.name])
             build_data |= {"pure_python": False, "tag": f"py3-none-manylinux_2_17_{platform.machine()}"}
 
 

@@ -201,7 +201,7 @@ def test_a_patch_keeps_the_gradients(kind, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("guard", ["landlock", "python"])
+@pytest.mark.parametrize("guard", ["ptrace"])
 def test_the_copies_are_run_under_each_guard(guard, tmp_path):
     files = {"train.py": "import sizes\n" + HEAD + textwrap.dedent(JOBS["chunk"][1]), "sizes.py": ""}
     for name, text in files.items():

@@ -1,10 +1,7 @@
 """Trackers are mocks, and the Hub is a server on loopback."""
 
-import http.server
-import threading
-
 import pytest
-from scratch_jobs import run, write_files
+from scratch_jobs import under, web_server, write_files
 
 RUN = "class Run:\n    def __init__(self, mode='async'): print(mode)"
 MOCKS = {
@@ -17,50 +14,29 @@ MOCKS = {
 }
 
 
-def test_trackers_are_off_even_when_the_script_asks_for_them(tmp_path):
+@under("overlay")
+def test_trackers_are_off_even_when_the_script_asks_for_them(place):
     code = """
         import mlflow, neptune, os, wandb
         wandb.init(mode="online"), neptune.Run(mode="sync")
         print(os.environ["WANDB_MODE"], os.environ["CLEARML_OFFLINE_MODE"], os.environ["COMET_AUTO_LOG_DISABLE"])
         print(*map(mlflow.resolve, ["http://127.0.0.1:5000", "databricks", "sqlite:///a.db", "runs"]))
     """
-    project = write_files(tmp_path / "project", MOCKS)
-    local = str(project / "mlruns")
-    output = run(code, project, tmp_path / "run", WANDB_MODE="online")
-    assert output.split() == ["disabled", "debug", "disabled", "1", "1", local, local, "sqlite:///a.db", "runs"]
+    write_files(place.project, MOCKS)
+    *modes, server, remote, database, folder = " ".join(place.simulate(code, WANDB_MODE="online").lines).split()
+    assert modes == ["disabled", "debug", "disabled", "1", "1"]
+    assert server == remote and server.endswith("/mlruns") and (database, folder) == ("sqlite:///a.db", "runs")
 
 
-@pytest.fixture
-def hub():
-    """Serves one file under every name, and lists the methods of the requests that it gets."""
-
-    class Hub(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(200)
-            for name, value in {"ETag": '"abc"', "X-Repo-Commit": "1" * 40, "Content-Length": "7"}.items():
-                self.send_header(name, value)
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(b"weights")
-
-        def log_request(self, *_):
-            server.methods.add(self.command)
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.methods = set()
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
-
-
-def test_hub_downloads_work_and_uploads_do_nothing(tmp_path, hub):
+@under()
+def test_hub_downloads_are_kept_and_uploads_do_nothing(place):
     pytest.importorskip("huggingface_hub")
     code = """
-        import huggingface_hub as hf
+        import huggingface_hub as hf, os
         print(open(hf.hf_hub_download("me/model", "cached")).read())
         print(open(hf.hf_hub_download("me/model", "local", local_dir="models")).read())
+        open(hf.hf_hub_download("me/other", "changed"), "w").write("garbage")
+        open(os.path.dirname(hf.hf_hub_download("me/model", "cached")) + "/made-up", "w").write("garbage")
         print(hf.create_repo("me/model").repo_id)
         hf.upload_file(path_or_fileobj=b"garbage", path_in_repo="cached", repo_id="me/model").commit_url
         hf.HfApi().upload_folder(repo_id="me/model", folder_path=".", run_as_future=True).result().oid
@@ -69,17 +45,45 @@ def test_hub_downloads_work_and_uploads_do_nothing(tmp_path, hub):
             def _save_pretrained(self, folder): (folder / "weights").write_text("garbage")
         Model().push_to_hub("model")
     """
-    project, home = tmp_path / "project", tmp_path / "hf"
-    project.mkdir()
-    variables = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "NO_PROXY": "*", "no_proxy": "*"}
-    output = run(code, project, tmp_path / "run", HF_HOME=home, HF_HUB_DISABLE_TELEMETRY=1, **variables)
-    assert output.split() == ["weights", "weights", "me/model"]
-    assert hub.methods == {"HEAD", "GET"}
-    assert [path.read_text() for path in home.rglob("cached") if "snapshots" in path.parts] == ["weights"]
-    assert not list(project.iterdir())
+    with web_server() as hub:
+        variables = {
+            "HF_ENDPOINT": hub.url,
+            "HF_HOME": place.home / "hf",
+            "HF_HUB_DISABLE_TELEMETRY": 1,
+            "no_proxy": "*",
+        }
+        run = place.simulate(code, **variables)
+        assert run.lines == ["weights", "weights", "me/model"] and not run.json["refused"], run
+        assert {method for method, _ in hub.requests} == {"HEAD", "GET"}
+        assert not [path for path in place.home.rglob("*") if path.is_file() and path.read_bytes() == b"garbage"]
+        hub.requests.clear()
+        assert place.simulate(code, **variables).lines == run.lines
+    assert [path for method, path in hub.requests if method == "GET" and "/resolve/" in path] == [
+        "/me/other/resolve/main/changed"
+    ]
 
 
-def test_ultralytics_swanlab_and_trackio_send_nothing(tmp_path):
+@under("overlay")
+def test_input_from_a_tracker_names_the_option_that_lets_it_through(place):
+    write_files(
+        place.project,
+        MOCKS
+        | {
+            "wandb/sdk/wandb_init.py": "class Run: pass\ndef init(mode=None, project=None): return Run()",
+            "wandb/__init__.py": MOCKS["wandb/__init__.py"] + "\nclass Api(dict):\n    artifact = print",
+        },
+    )
+    code = "import wandb; wandb.init(project='demo').use_artifact('data:latest')"
+    run = place.simulate(code, WANDB_BASE_URL="http://127.0.0.1:1")
+    assert run.json["refused"] == [{"target": "127.0.0.1:1", "where": "train.py:1"}]
+    assert "--allow 127.0.0.1:1" in run.json["doubts"][0]["next"]
+    assert place.simulate(code, "--allow", "127.0.0.1:1", WANDB_BASE_URL="http://127.0.0.1:1").lines == [
+        "data:latest None"
+    ]
+
+
+@under("overlay")
+def test_ultralytics_swanlab_and_trackio_send_nothing(place):
     mocks = {
         "ultralytics/__init__.py": "",
         "ultralytics/utils/__init__.py": "SETTINGS = {'sync': True}",
@@ -96,5 +100,9 @@ def test_ultralytics_swanlab_and_trackio_send_nothing(tmp_path):
         swanlab.init(mode="online", callbacks=[print])
         trackio.init("mine", None, "me/space", server_url="http://127.0.0.1:1")
     """
-    output = run(code, write_files(tmp_path / "project", mocks), tmp_path / "run", TRACKIO_SPACE_ID="me/space")
-    assert output.splitlines() == ["False 0", "disabled None", "mine None None None"]
+    write_files(place.project, mocks)
+    assert place.simulate(code, TRACKIO_SPACE_ID="me/space").lines == [
+        "False 0",
+        "disabled None",
+        "mine None None None",
+    ]

@@ -17,6 +17,7 @@ from whyoom.analysis.host_memory import host
 from whyoom.analysis.host_memory.use import Use, measure
 from whyoom.analysis.replay.timeline import Process, Timeline, build, make_fatal
 from whyoom.analysis.verdict import WORST_FIRST, devices, doubts, ending, judge, other_cards, skipped, unbounded, worst
+from whyoom.core import secrets, targets
 from whyoom.core.capture.events import Callers, Simulated
 from whyoom.core.capture.reader import Capture, collector_paused
 from whyoom.core.units import format_size
@@ -114,6 +115,7 @@ def _report(timeline: Timeline, runs: list[Run], budget: int | None, unseen: lis
         findings=findings,
         knobs=knobs.of(timeline),
         notes=tuple(notes),
+        refused=ending.refused(timeline),
         fits_on=() if unbounded(unseen) else other_cards.with_room(runs),
     )
 
@@ -130,6 +132,10 @@ def _why_tight(run: Run) -> str:
 def _notes(timeline: Timeline, runs: list[Run], unseen: list[Doubt]) -> list[str]:
     notes = [] if timeline.header.card_was_chosen else ["No card was chosen with --gpu, so a default stood in."]
     notes += _merged([note.text for note in timeline.notes])
+    if kept_from := ending.kept_from(timeline):
+        notes.append(targets.refusal(kept_from))
+    if any(secrets.MASK in word for word in (*timeline.header.options, *timeline.header.argv)):
+        notes.append(secrets.NOTE)
     for run in runs:
         notes += rollout_cache.notes(run)
         notes += filter(None, (process_note(run, process) for process in run.processes))

@@ -37,6 +37,7 @@ class Parser(argparse.ArgumentParser):
             add("--verify", action="store_true", help="try each piece of advice in a further run")
         add("--full", action="store_true", help="run the script to its end")
         add("--raise-oom", action="store_true", help="raise torch.OutOfMemoryError as CUDA does, not carry on")
+        add("--allow", metavar="TARGET", action="append", help="let the job reach HOST[:PORT], a socket or a device")
         add("--allow-writes", action="store_true", help="let the script change files (default: a scratch folder)")
 
     def _add_run_flags(self) -> None:

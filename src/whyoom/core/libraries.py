@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 Topic = Literal[
     "knobs",  # see `add_knobs`
+    "downloads",  # () marks the library's downloads, in every process of a simulation
     "uploads",  # () keeps the library from publishing, in every process of a simulation
     "weights",  # () lets it load a model without the weights, in those processes too
     "phases",  # () marks its phases, in a process that uses the GPU

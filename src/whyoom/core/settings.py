@@ -20,6 +20,7 @@ _RUNTIME = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__
 BOOT_FOLDER = os.path.join(_RUNTIME, "boot")
 FLUSH_SECONDS = 0.1  # how long an event may wait in a process's memory
 DRIVER = os.path.join(_RUNTIME, "device", "libwhyoom-cuda.so")
+NAMES = os.path.join(os.path.dirname(_RUNTIME), "launch", "guard", "native", "libwhyoom-names.so")
 
 
 class Settings(NamedTuple):
@@ -38,6 +39,8 @@ class Settings(NamedTuple):
     cudnn_workspace: bool = True
     raise_oom: bool = False
     allow_writes: bool = False
+    allow: Sequence[str] = ()  # see `targets`
+    alias: str = ""  # a link to the folder, if its own path cannot stand in a search path
     full: bool = False
     patched: Sequence[tuple[str, str]] = ()  # real files, each with the copy that the job sees in its place
     exported: Sequence[tuple[str, str]] = ()  # further variables for the job
@@ -70,7 +73,11 @@ class Settings(NamedTuple):
     @property
     def driver_folder(self) -> str:
         """Has the stand-in driver under the names of NVIDIA's."""
-        return os.path.join(self.folder, "lib")
+        return os.path.join(self.alias or self.folder, "lib")
+
+    def guard_file(self, name: str) -> str:
+        """One of those by which the guard and the job's processes inform each other."""
+        return os.path.join(self.folder, f"guard-{name}")
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """What must be added to this environment for a process to join the run."""
@@ -80,8 +87,10 @@ class Settings(NamedTuple):
             "PYTHONPATH": _leading(BOOT_FOLDER, environment.get("PYTHONPATH")),
         }
         if self.mode == "simulate":
+            preloaded = _leading(f"{self.driver_folder}/{os.path.basename(NAMES)}", environment.get("LD_PRELOAD"))
             needed |= {
-                "LD_PRELOAD": _leading(os.path.join(self.driver_folder, "libcuda.so.1"), environment.get("LD_PRELOAD")),
+                "LD_PRELOAD": _leading(os.path.join(self.driver_folder, "libcuda.so.1"), preloaded),
+                "WHYOOM_NAMES": self.guard_file("names"),
                 "LD_LIBRARY_PATH": _leading(self.driver_folder, environment.get("LD_LIBRARY_PATH")),
                 "USE_PYTORCH_KERNEL_CACHE": "0",  # the user's, of kernels that torch compiles as it runs
                 "TORCH_DISABLE_NATIVE_JIT": "1",  # faster forms of a few operators, which are slow to compile

@@ -12,6 +12,8 @@ def load(topic: Topic) -> None:
     match topic:
         case "knobs":
             from whyoom.integrations import pearl, rllib, sb3, torch, transformers, trl
+        case "downloads":
+            import whyoom.integrations.huggingface_hub.downloads
         case "uploads":
             import whyoom.integrations.huggingface_hub.uploads
             import whyoom.integrations.ultralytics.uploads

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from whyoom.core import libraries
-from whyoom.runtime.process import patches
+from whyoom.runtime.process import patches, uploads
 from whyoom.runtime.process.imports import after_import
-from whyoom.runtime.process.write_guard import uploads
 
 
 @libraries.register("uploads")

@@ -6,8 +6,8 @@ Runs are disabled.
 import os
 
 from whyoom.core import libraries
+from whyoom.runtime.process import uploads
 from whyoom.runtime.process.imports import after_import
-from whyoom.runtime.process.write_guard import uploads
 
 
 @libraries.register("uploads")

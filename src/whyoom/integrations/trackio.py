@@ -8,16 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 from whyoom.core import libraries
-from whyoom.runtime.process import patches
+from whyoom.runtime.process import patches, uploads
 from whyoom.runtime.process.imports import after_import
-from whyoom.runtime.process.write_guard import uploads
 
 _REMOTES = ("space_id", "server_url", "dataset_id", "bucket_id", "webhook_url")
 
 
 @libraries.register("uploads")
 def switch_off() -> None:
-    os.environ["TRACKIO_DIR"] = uploads.scratch("trackio")  # the usual one is in a cache, whose new files are kept
+    os.environ["TRACKIO_DIR"] = uploads.scratch("trackio")  # also with --allow-writes
     after_import("trackio.alerts", lambda alerts: uploads.skip(alerts, "send_webhook"))
     after_import("trackio", _keep_local)
 

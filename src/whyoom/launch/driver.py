@@ -7,7 +7,7 @@ import sys
 
 from whyoom.core import builds, versions
 from whyoom.core.errors import WhyoomError
-from whyoom.core.settings import DRIVER, Settings, cache_path
+from whyoom.core.settings import DRIVER, NAMES, Settings, cache_path
 
 _NAMES = ("libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1")  # under which programs look for the real ones
 _CONTAINER = 'docker run --rm -it --platform linux/amd64 -v "$PWD":/job -w /job python:3.12 bash'
@@ -19,7 +19,7 @@ def require() -> None:
             f"A simulation needs Linux, though no GPU. Start a container, with `{_CONTAINER}`. Install whyoom and "
             "the job's packages there, and give the same command. `whyoom explain` works here."
         )
-    if not os.path.exists(DRIVER):
+    if not (os.path.exists(DRIVER) and os.path.exists(NAMES)):
         raise WhyoomError(
             "This copy of whyoom lacks its library, and cannot simulate. "
             "`pip install` builds it on x86-64 and 64-bit Arm with glibc."
@@ -48,6 +48,7 @@ def prepare(settings: Settings) -> None:
         os.mkdir(settings.driver_folder)
         for name in _NAMES:
             os.symlink(DRIVER, os.path.join(settings.driver_folder, name))
+        os.symlink(NAMES, os.path.join(settings.driver_folder, os.path.basename(NAMES)))
 
 
 def provide_requested(settings: Settings, provided: list[builds.Request]) -> bool:

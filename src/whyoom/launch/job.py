@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from whyoom.core import dismissals
-from whyoom.core.capture.events import Doubt, Ended, Event, Note, Outcome
+from whyoom.core.capture.events import Blocked, Doubt, Ended, Event, Note, Outcome
 from whyoom.core.capture.writer import Writer
 from whyoom.core.changes import Change
 from whyoom.core.settings import FLUSH_SECONDS, Settings
@@ -78,8 +78,10 @@ class _Job:
             status = keeper.end_job()
             self._progress.hide()
         self._close_the_dead()
-        for text in aftermath.conclude(self._settings.folder):
+        for text in aftermath.conclude(self._settings):
             self._write(Note(self._now(), text))
+        for target, where in aftermath.refusals(self._settings):
+            self._write(Blocked(self._now(), target, where))
         if reason == "stopped" or status == 0:  # otherwise the outcome already rules out "fits"
             for pid in self._lost:
                 self._doubt("lost-worker", dismissals.lost(pid), dismissals.WHAT_SETTLES)

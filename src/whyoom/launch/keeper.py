@@ -75,11 +75,13 @@ def main() -> None:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which the script inherits
             signal.signal(number, lambda *_: None)  # unlike SIG_IGN, a handler is not passed on to the script
     adopts = processes.adopt_orphans()
-    script = _start(sys.argv[2:], Settings.from_json(settings_text))
+    settings = Settings.from_json(settings_text)
+    script, guarding = _start(sys.argv[2:], settings)
     os.setpgid(0, 0)
 
     def job() -> list[psutil.Process]:
-        return processes.descendants() + ([] if adopts else processes.of_run(settings_text))
+        found = processes.descendants() + ([] if adopts else processes.of_run(settings_text))
+        return [process for process in found if process.pid != guarding.tracer]
 
     def told_to_end(wait: float | None) -> bool:
         return bool(select.select([line], [], [], wait)[0])
@@ -94,21 +96,25 @@ def main() -> None:
     else:
         processes.end_all(job)
         _send_status(line, script)
+    guarding.finish()
     _reap(script)
     if not _launcher_spoke(line):
-        shutil.rmtree(Settings.from_json(settings_text).folder, ignore_errors=True)
+        shutil.rmtree(settings.folder, ignore_errors=True)
+        if settings.alias:
+            shutil.rmtree(os.path.dirname(settings.alias), ignore_errors=True)
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # we write from the background
         terminal.release_bottom_row()
 
 
-def _start(command: list[str], settings: Settings) -> subprocess.Popen[bytes]:
+def _start(command: list[str], settings: Settings) -> tuple[subprocess.Popen[bytes], guard.Guard]:
+    guarding = guard.Guard(command, os.environ | {STAGE: NO_STAGE_YET}, settings)
     try:
-        script = guard.start(command, os.environ | {STAGE: NO_STAGE_YET}, settings)
+        script = guarding.start()
     except OSError as error:
         print(f"whyoom: {command[0]!r} could not be started: {error.strerror}.", file=sys.stderr)
-        return subprocess.Popen(["/bin/sh", "-c", "exit 126"])  # a shell's status for that
+        return subprocess.Popen(["/bin/sh", "-c", "exit 126"]), guarding  # a shell's status for that
     os.symlink(str(script.pid), settings.first_process_link)
-    return script
+    return script, guarding
 
 
 def _reap(script: subprocess.Popen[bytes]) -> None:

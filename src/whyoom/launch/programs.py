@@ -16,7 +16,7 @@ def provide(settings: Settings, path: str) -> str:
     """Make them, and give the PATH that leads to them."""
     if settings.mode != "simulate":
         return path
-    folder = Path(settings.folder, "bin")
+    folder = Path(settings.alias or settings.folder, "bin")
     folder.mkdir(exist_ok=True)
     _write(folder / "nvidia-smi", _running_module(settings, "whyoom.runtime.device.nvml.smi"))
     for name in SUBMITTERS:

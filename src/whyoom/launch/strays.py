@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import psutil
 
+from whyoom.core import secrets
 from whyoom.core.settings import Settings
 
 _SECONDS = 0.4  # between looks; importing torch takes longer
@@ -61,7 +62,7 @@ class Strays:
 
 
 def _command(process: psutil.Process) -> str:
-    return " ".join(map(os.path.basename, process.cmdline()))
+    return " ".join(map(os.path.basename, secrets.in_words(process.cmdline())))
 
 
 def _maps(process: psutil.Process) -> bytes:

@@ -177,6 +177,14 @@ class Doubt:
     next: str  # what settles it
 
 
+@dataclass(frozen=True, kw_only=True)
+class Refused:
+    """Something that a simulated job tried to reach, and was kept from."""
+
+    target: str  # as `--allow` takes it
+    where: str | None  # the user's "file:line", or else the program
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Report:
     """`str(report)` is the terminal report."""
@@ -195,6 +203,7 @@ class Report:
     oom: Oom | None = None
     findings: tuple[Finding, ...] = ()  # the main cause first
     notes: tuple[str, ...] = ()
+    refused: tuple[Refused, ...] = ()
     kernels: tuple[Kernel, ...] | None = None  # from `scan` only, the largest first
     fit: Fit | None = None  # from `fit` only
     fix: Fix | None = None  # from `fix` only

@@ -8,7 +8,6 @@ import warnings
 from types import ModuleType
 from typing import NoReturn
 
-from whyoom.core import libraries
 from whyoom.core.settings import VARIABLE, Settings
 from whyoom.runtime import host, knobs
 from whyoom.runtime.observe import extensions
@@ -57,13 +56,10 @@ def _show_membership(settings: Settings) -> None:
 def _prepare_simulation(settings: Settings) -> None:
     from whyoom.runtime import device, loops
     from whyoom.runtime.device import nvml
-    from whyoom.runtime.process import cuda_build, write_guard
-    from whyoom.runtime.process.write_guard.plan import Plan
+    from whyoom.runtime.process import cuda_build, guarded
 
     cuda_build.install()
-    libraries.install("uploads")
-    if not settings.allow_writes:
-        write_guard.install(settings.folder, Plan.load(settings.folder))
+    guarded.install()
     nvml.install()
     loops.prepare()
     device.hide_real_driver()

@@ -7,8 +7,9 @@ from whyoom.analysis.evidence.attribution import relative
 from whyoom.analysis.replay.phases import Phases
 from whyoom.analysis.replay.timeline import Process, Refusal, Timeline
 from whyoom.analysis.verdict import skipped
-from whyoom.core.capture.events import Crashed
-from whyoom.report import Doubt, Ending
+from whyoom.core import targets
+from whyoom.core.capture.events import Blocked, Crashed
+from whyoom.report import Doubt, Ending, Refused
 
 _MESSAGE_LENGTH = 160
 UNUSED = (
@@ -45,6 +46,12 @@ def doubts(timeline: Timeline) -> Iterator[Doubt]:
         go_on = "Without --raise-oom, a simulation" if simulated else "`whyoom simulate`"
         settled_by = f"{go_on} goes on to find the whole need."
         yield Doubt(kind="ended-at-failure", text=f"The run ended at the failure. {settled_by}", next=settled_by)
+    elif (process or status) and (kept := kept_from(timeline)):
+        crash = process.crash if process else None
+        where = relative(crash.where, timeline.header.cwd) if crash and crash.where else None
+        what = _crash("It", where, crash) if crash else f"It {_exit(status)}."
+        text = f"The job failed after whyoom kept it from {', '.join(kept)}. {what}"
+        yield Doubt(kind="refused", where=where, text=text, next=f"If it may reach that, give {targets.options(kept)}.")
     elif process:
         assert process.crash
         where = process.crash.where and relative(process.crash.where, timeline.header.cwd)
@@ -53,6 +60,17 @@ def doubts(timeline: Timeline) -> Iterator[Doubt]:
     elif status:
         text = f"The script {_exit(status)}, so more memory may be needed later.{why}"
         yield Doubt(kind="crash", text=text, next=_MEND)
+
+
+def refused(timeline: Timeline) -> tuple[Refused, ...]:
+    places = {each.target: each.where for each in timeline.said(Blocked)}
+    cwd = timeline.header.cwd
+    return tuple(Refused(target=target, where=where and relative(where, cwd)) for target, where in places.items())
+
+
+def kept_from(timeline: Timeline) -> list[str]:
+    """The refusals that may matter to the job."""
+    return [each.target for each in refused(timeline) if not targets.is_incidental(each.target)]
 
 
 def _status(timeline: Timeline) -> int:

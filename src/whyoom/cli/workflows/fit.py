@@ -10,7 +10,7 @@ from dataclasses import replace
 from whyoom.cli.workflows import explain, outputs, running, simulate, trials
 from whyoom.cli.workflows.options import Options
 from whyoom.cli.workflows.running import Result
-from whyoom.core import libraries
+from whyoom.core import libraries, secrets
 from whyoom.core.changes import Change, flag_value
 from whyoom.core.errors import WhyoomError
 from whyoom.core.units import format_size
@@ -161,7 +161,8 @@ def _with_choices(report: Report, argv: list[str], options: Options, other_than:
     proposed = [each.change.knob for finding in report.findings for each in finding.advice if each.change]
     known = {knob.knob: knob for knob in report.knobs if knob.value and knob.knob != other_than}
     likely = [name for name in proposed if name in known] + [name for name in known if "batch" in name.lower()]
-    command = shlex.join(["whyoom", "fit", "--vary", likely[0], *options.flags(), *argv]) if likely else None
+    words = secrets.in_words([*options.flags(), *argv])
+    command = shlex.join(["whyoom", "fit", "--vary", likely[0], *words]) if likely else None
     return replace(report, fit=Fit(), next_command=command)
 
 

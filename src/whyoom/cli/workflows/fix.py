@@ -12,6 +12,7 @@ from whyoom.cli.workflows import explain, outputs, running, simulate, trials
 from whyoom.cli.workflows.options import FilePath, Options, keywords_of
 from whyoom.cli.workflows.running import Result
 from whyoom.cli.workflows.trials import Ran
+from whyoom.core import secrets
 from whyoom.core.changes import Change
 from whyoom.core.errors import WhyoomError
 from whyoom.core.units import format_size
@@ -188,7 +189,7 @@ class _Search:
             needed=None if best.is_short else trials.needed(report),
             changes_results=any(change.changes_results for change in changes),
             extra_work=round(best.extra_work, 3) if changes else 1.0,
-            command=job.argv,
+            command=tuple(secrets.in_words(job.argv)),
             environment=dict(job.environment),
             changes=changes,
             tried=tuple(self._tried),

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Concatenate, Literal, ParamSpec, TypeVar
 
+from whyoom.core import targets
 from whyoom.core.changes import Change
 from whyoom.core.errors import WhyoomError
 from whyoom.core.units import parse_size
@@ -37,6 +38,7 @@ class Options:
     full: bool = False
     max_time: float | None = None
     raise_oom: bool = False
+    allow: Sequence[FilePath] = ()
     allow_writes: bool = False
     set: Mapping[str, object] | Sequence[str] = ()  # {"PPO.batch_size": 512} or ["PPO.batch_size=512"]
     verify: bool = False
@@ -60,6 +62,11 @@ class Options:
         if self.world is not None and not (isinstance(self.world, int) and 1 <= self.world <= MAX_WORLD):
             raise WhyoomError(f"--world is how many ranks the job has, from 1 to {MAX_WORLD:,}.")
         self.changes()
+        if wrong := [target for target in self.allowed() if not targets.is_valid(target)]:
+            raise WhyoomError(f"--allow takes HOST, HOST:PORT, or the path of a socket or a device, not {wrong[0]!r}.")
+
+    def allowed(self) -> list[str]:
+        return [os.fspath(each) for each in ([self.allow] if isinstance(self.allow, str | os.PathLike) else self.allow)]
 
     def changes(self) -> list[Change]:
         """Of two for one knob, the later holds."""
@@ -81,6 +88,8 @@ class Options:
             value = getattr(self, field.name)
             if field.name == "set":
                 words += [word for change in self.changes() for word in ("--set", str(change))]
+            elif field.name == "allow":
+                words += [word for target in self.allowed() for word in ("--allow", target)]
             elif value != field.default and field.name not in (*_OUTPUTS, "verify"):
                 words += [_flag(field.name)] if value is True else [_flag(field.name), str(value)]
         return words

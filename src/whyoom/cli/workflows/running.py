@@ -64,16 +64,34 @@ def header(
 @contextlib.contextmanager
 def new_capture(header: Header, options: Options, **fields: Any) -> Iterator[Settings]:
     """Start the capture, and give the run a folder. `fields` are the settings that depend on the mode."""
-    with tempfile.TemporaryDirectory(prefix="whyoom-", ignore_cleanup_errors=True) as temporary:
+    with (
+        tempfile.TemporaryDirectory(prefix="whyoom-", ignore_cleanup_errors=True) as temporary,
+        _alias(temporary) as alias,
+    ):
         folder = os.path.realpath(temporary)
         capture = os.path.realpath(options.output or os.path.join(folder, "capture"))
         try:
             writer.create(capture, header)
         except OSError as error:
             raise outputs.cannot_write(capture, error) from None
-        settings = Settings(capture=capture, clock=header.clock, folder=folder, cards=header.cards, **fields)
+        settings = Settings(
+            capture=capture, clock=header.clock, folder=folder, alias=alias, cards=header.cards, **fields
+        )
         driver.prepare(settings)
         yield settings
+
+
+@contextlib.contextmanager
+def _alias(folder: str) -> Iterator[str]:
+    """The loader splits its search paths at these characters, and expands the last."""
+    if not set(os.path.realpath(folder)) & set(" :;$"):
+        yield ""
+        return
+    if not (plain := next((each for each in ("/tmp", "/var/tmp", "/dev/shm") if os.access(each, os.W_OK)), None)):
+        raise WhyoomError("The loader cannot take the space or colon in TMPDIR. Set it to another folder.")
+    with tempfile.TemporaryDirectory(prefix="whyoom-", dir=plain) as place:
+        os.symlink(os.path.realpath(folder), link := os.path.join(place, "run"))
+        yield link
 
 
 def run(

@@ -65,6 +65,7 @@ def once(argv: list[str], options: Options, **how: Any) -> running.Result:
         context_uncertainty=uncertainty,
         cudnn_workspace=options.cudnn_workspace == "estimate",
         raise_oom=options.raise_oom,
+        allow=options.allowed(),
         allow_writes=options.allow_writes,
         full=options.full,
         **how,

@@ -72,12 +72,14 @@ def failure(before: Report, after: Report) -> str | None:
     """Why a changed job did not run as far as it did before."""
     if after.ending != "crashed" or _crashes(after) == _crashes(before) != []:
         return None
-    return next((doubt.text for doubt in after.doubts if doubt.kind == "crash"), "The job did not run to its end.")
+    return next(
+        (doubt.text for doubt in after.doubts if doubt.kind in ("crash", "refused")), "The job did not run to its end."
+    )
 
 
 def _crashes(report: Report) -> list[str]:
     """Without their lines, which a patch moves."""
-    return ["".join(filter(str.isalpha, doubt.text)) for doubt in report.doubts if doubt.kind == "crash"]
+    return ["".join(filter(str.isalpha, doubt.text)) for doubt in report.doubts if doubt.kind in ("crash", "refused")]
 
 
 def announce(text: str) -> None:

@@ -386,6 +386,14 @@ class Crashed(NamedTuple):
     where: str | None  # "file:line" of the user's innermost frame
 
 
+class Blocked(NamedTuple):
+    """The guard kept the job from a server, a socket or a device."""
+
+    time: int
+    target: str  # as `--allow` takes it
+    where: str | None  # the user's "file:line", or else the program
+
+
 class Ended(NamedTuple):
     """A process is gone, and its memory with it. The launcher writes this for those that could not."""
 
@@ -405,7 +413,7 @@ Event = (
     | Outside | Phase | Note | Doubt | Fact | Crashed | Ended | Outcome
     | PoolReleased
     | Simulated | OptimizerMade | Knob | Holder | KernelStack | Measured | Refusal | Unwritten | HostUse | HostGrowth
-    | Callers | Module | Shortened | Growth | SkippedPeak
+    | Callers | Module | Shortened | Growth | SkippedPeak | Blocked
 )  # fmt: skip
 
 # The first item of each line in the file: "empty-cache" for EmptyCache. The two frequent ones are short.

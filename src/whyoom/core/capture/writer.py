@@ -9,9 +9,10 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from whyoom.core.capture.events import CODES, FORMAT, PROCESS_CODE, VERSION, Event, Header
+from whyoom.core import secrets
+from whyoom.core.capture.events import CODES, FORMAT, PROCESS_CODE, VERSION, Crashed, Doubt, Event, Header, Note, Site
 
 BATCH_LINES = 4096
 
@@ -20,6 +21,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 def create(path: str, header: Header) -> None:
     """Start a capture, replacing any file at `path`."""
+    header = dataclasses.replace(header, argv=secrets.in_words(header.argv), options=secrets.in_words(header.options))
     with open(path, "w", encoding="ascii") as file:
         file.write(json.dumps({"format": FORMAT, "version": VERSION, **dataclasses.asdict(header)}) + "\n")
 
@@ -37,7 +39,12 @@ class Writer:
         self.now: Callable[[], int] = lambda: (ticks() - clock) // 1000
 
     def write(self, event: Event) -> None:
-        self._lines.append(_encode((CODES[type(event)], *event)))
+        fields: Iterable[object] = event
+        if isinstance(event, Site):
+            fields = event._replace(source=event.source and secrets.in_text(event.source))
+        elif isinstance(event, Crashed | Note | Doubt):
+            fields = [secrets.in_text(each) if isinstance(each, str) else each for each in event]
+        self._lines.append(_encode((CODES[type(event)], *fields)))
         if len(self._lines) >= BATCH_LINES:
             self.flush()
 

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from whyoom.core import libraries
-from whyoom.runtime.process import patches
+from whyoom.runtime.process import patches, uploads
 from whyoom.runtime.process.imports import after_import
-from whyoom.runtime.process.write_guard import uploads
 
 # The first word of each of the Hub client's methods that change something.
 _HUB_VERBS = (

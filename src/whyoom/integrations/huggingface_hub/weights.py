@@ -11,7 +11,7 @@ from typing import Any
 
 from whyoom.core import libraries
 from whyoom.runtime.host import checkpoints
-from whyoom.runtime.process import patches, session
+from whyoom.runtime.process import downloads, patches, session
 from whyoom.runtime.process.imports import after_import
 
 _SHARD = re.compile(r"-\d+-of-\d+\.")
@@ -94,7 +94,8 @@ def _needed_parts(url: str, token: Any) -> Iterator[tuple[int, bytes]]:
 
     def part(start: int, end: int) -> tuple[int, bytes]:
         headers = hub.build_hf_headers(token=token) | {"Range": f"bytes={start}-{end - 1}"}
-        response = hub.get_session().get(url, headers=headers, timeout=60)
+        with downloads.reaching_out():
+            response = hub.get_session().get(url, headers=headers, timeout=60)
         hub.hf_raise_for_status(response)
         if len(response.content) != end - start:
             raise OSError(f"The server does not send parts of {url}. Set {checkpoints.OPT_OUT}=1 to download it.")

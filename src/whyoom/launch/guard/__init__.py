@@ -1,119 +1,152 @@
-"""Starts a simulated job under the best guard for the user's files that the kernel offers.
+"""Starts a simulated job under a guard that the kernel enforces on all its programs.
 
-That is an overlay mount (`mounts`), else `landlock` beneath the overlay of `runtime.write_guard`, else that alone.
+Both guards stop the calls that reach out, and put them to `reach`. They differ in how they keep the files as they are:
+`overlay` by a mount, and `ptrace` by leading each call that names a file to a `tree` of the job's own.
 """
 
 import contextlib
+import json
 import os
+import shutil
+import signal
+import socket
 import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Callable
-from importlib.util import find_spec
-from pathlib import Path
-from typing import get_args
+from typing import NoReturn
 
 from whyoom.core.errors import WhyoomError
-from whyoom.core.settings import Settings, cache_folder
-from whyoom.launch import commands
-from whyoom.launch.guard import landlock, mounts
-from whyoom.runtime.process.write_guard import plan as places
-from whyoom.runtime.process.write_guard.plan import Guard, Plan
+from whyoom.core.settings import Settings
+from whyoom.launch.guard import calls, kernel, listener, mounts, tracer
+from whyoom.launch.guard.plan import Plan
+from whyoom.launch.guard.proxy import Proxies
+from whyoom.launch.guard.reach import Reach
+from whyoom.launch.guard.redirect import Redirect
+from whyoom.launch.guard.tree import Tree
 
-UNENFORCED = (
-    "This system cannot enforce the guard on files. Python's writes go to a scratch folder, "
-    "but a shell's `>`, other programs and native code change the real files."
-)
 _CHOICE = "WHYOOM_GUARD"
-_CUDA_DEVICE = "/dev/nvidia-uvm"  # a real driver cannot compute without it, though it can still render
-_MOST_LINKS = 1000
+_SET_TRACER = 0x59616D61  # PR_SET_PTRACER
 
 Process = subprocess.Popen[bytes]
 
 
-def candidates() -> tuple[Guard, ...]:
-    guards: tuple[Guard, ...] = get_args(Guard)
+def candidates() -> list[str]:
+    """Only root's overlay is quite like the real files: another user's cannot copy a folder that is not all theirs."""
+    guards = ["overlay", "ptrace"] if os.geteuid() == 0 else ["ptrace", "overlay"]
     first = os.environ.get(_CHOICE) or guards[0]
     if first not in guards:
-        raise WhyoomError(f"{_CHOICE} is one of {', '.join(guards)}, not {first!r}.")
-    return guards[guards.index(first) if sys.platform == "linux" else -1 :]
+        raise WhyoomError(f"{_CHOICE} is overlay or ptrace, not {first!r}.")
+    return sorted(guards, key=lambda guard: guard != first)
 
 
-def start(command: list[str], environment: dict[str, str], settings: Settings) -> Process:
-    """Raises OSError if the command cannot be started."""
+class Guard:
+    def __init__(self, command: list[str], environment: dict[str, str], settings: Settings) -> None:
+        self.tracer: int | None = None  # its process, which ends with the job's last
+        self._command = command
+        self._environment = environment
+        self._settings = settings
 
-    def spawn(prepare: Callable[[], None] | None = None) -> Process:
-        return subprocess.Popen(command, close_fds=False, env=environment, preexec_fn=prepare)
+    def start(self) -> Process:
+        """Raises OSError if the command cannot be started. If no guard holds, a program that fails stands for it."""
+        if self._settings.mode != "simulate":
+            return self._spawn()
+        os.makedirs(self._settings.guard_file("downloading"))
+        self._plan = Plan.make(self._command, self._settings)
+        self._proxies = Proxies(self._environment)
+        self._reach = Reach(self._settings, self._plan, self._environment, os.getpid())
+        for name in candidates():
+            with contextlib.suppress(subprocess.SubprocessError):  # whatever was raised between fork and exec
+                self._record(name)
+                return self._start_traced() if name == "ptrace" else self._start_listening(self._enter_mounts)
+        if not self._settings.allow_writes:
+            self._record("refused")
+            return subprocess.Popen(["/bin/sh", "-c", "exit 126"])
+        with contextlib.suppress(subprocess.SubprocessError):
+            return self._start_listening(None)
+        self._record("none")
+        return self._spawn()
 
-    if settings.mode != "simulate" or settings.allow_writes:
-        return spawn()
-    plan, guards = _plan(command, settings), candidates()
-    if "overlay" in guards:
-        plan.save(settings.folder)
-        paths = (os.path.realpath(word.rpartition("=")[2]) for word in (*command[1:], *environment.values()))
+    def finish(self) -> None:
+        """Call once the job's processes have gone."""
+        if self.tracer:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(self.tracer, 0)
+
+    def _spawn(self, prepare: Callable[[], None] | None = None) -> Process:
+        return subprocess.Popen(self._command, close_fds=False, env=self._environment, preexec_fn=prepare)
+
+    def _record(self, name: str) -> None:
+        with open(self._settings.guard_file("plan"), "w") as file:
+            json.dump([name, self._plan], file)
+
+    def _enter_mounts(self) -> None:
+        words = (*self._command[1:], *self._environment.values())
+        paths = (os.path.realpath(word.rpartition("=")[2]) for word in words)
         outputs = [path for path in paths if any(os.access(each, os.W_OK) for each in (path, os.path.dirname(path)))]
-        with contextlib.suppress(subprocess.SubprocessError):  # whatever `enter` raised
-            return spawn(lambda: mounts.enter(settings.folder, plan, outputs, settings.patched))
-    from whyoom.runtime.process.write_guard import programs
+        mounts.enter(self._settings, self._plan, outputs)
 
-    programs.provide(settings.folder)
-    if "landlock" in guards and landlock.version() > 1:
-        environment["TMPDIR"] = _own_temp(settings.folder)
-        real, caches = (landlock.without_projects(each, plan.projects) for each in (plan.real, plan.caches))
-        return _start_restricted(spawn, settings.folder, plan._replace(guard="landlock", real=real, caches=caches))
-    plan._replace(guard="python").save(settings.folder)
-    print(f"whyoom: {UNENFORCED}", file=sys.stderr, flush=True)
-    return spawn()
+    def _start_listening(self, prepare: Callable[[], None] | None) -> Process:
+        """From a thread of its own, since the filter binds the thread that asks for it."""
+        from concurrent.futures import ThreadPoolExecutor
 
+        with ThreadPoolExecutor(max_workers=1) as thread:
+            try:
+                descriptor = thread.submit(calls.stop_for_listener).result()
+            except OSError as failure:
+                raise subprocess.SubprocessError from failure
+            serving = threading.Thread(target=listener.serve, args=(descriptor, self._reach), daemon=True)
+            serving.start()
+            process = thread.submit(self._spawn, prepare).result()
+        self._proxies.serve(self._reach.permits_through_proxy)
+        return process
 
-def _plan(command: list[str], settings: Settings) -> Plan:
-    scripts = filter(os.path.isfile, commands.own_files(command)[1:])
-    projects = [os.getcwd(), *(os.path.dirname(os.path.realpath(script)) for script in scripts)]
-    caches, workplaces = places.caches(os.environ), places.workplaces(os.environ)
-    if own_cache := cache_folder():
-        workplaces.append(os.path.realpath(own_cache))
-    # The kernel has rules only for what exists.
-    wanted = [os.environ.get(name) for name in (*places.CACHE_VARIABLES, *places.BUILD_VARIABLES)]
-    for path in map(os.path.expanduser, filter(None, [*wanted, "~/.ray" if find_spec("ray") else None])):
-        if not places.is_within(os.path.realpath(path), projects):
-            with contextlib.suppress(OSError):
-                os.makedirs(path, exist_ok=True)
-    shared = [os.path.join(temp, name) for temp in places.temps(os.environ) for name in ("ray", ".X11-unix")]
-    others = [path for path in (*workplaces, *shared) if not os.path.islink(path) and os.path.exists(path)]
-    real = [*places.SYSTEM, settings.folder, settings.capture, *others]
-    hidden = list(filter(os.path.exists, [_CUDA_DEVICE]))
-    return Plan("overlay", projects, real, list(filter(os.path.isdir, caches)), hidden)
+    def _start_traced(self) -> Process:
+        ours, theirs = socket.socketpair()
+        if not (pid := os.fork()):
+            self._trace(theirs)
+        theirs.close()
+        redirects = not self._settings.allow_writes or self._settings.patched
 
+        def be_traced() -> None:
+            with contextlib.suppress(OSError):  # only kernels with Yama ask for this
+                kernel.call("prctl", _SET_TRACER, pid, 0, 0, 0)
+            ours.send(str(os.getpid()).encode())
+            if not ours.recv(1):
+                raise PermissionError
+            calls.stop_for_tracer(calls.REACHING | (calls.ON_FILES if redirects else {}))
+            os.close(os.open(os.devnull, os.O_RDONLY))  # some sandboxes take the filter, and never stop a call
 
-def _own_temp(folder: str) -> str:
-    """The system's holds other files too. A TMPDIR that the user set may hold the job's data, so that is linked."""
-    temp = Path(folder, "tmp")
-    temp.mkdir()
-    if given := os.environ.get("TMPDIR"):
-        with contextlib.suppress(OSError):
-            for entry in list(Path(given).resolve().iterdir())[:_MOST_LINKS]:
-                if not entry.name.startswith(("whyoom-", "torchinductor_")) and entry.name != "ray":
-                    (temp / entry.name).symlink_to(entry)
-    return str(temp)
+        with ours:
+            process = self._spawn(be_traced)
+        self.tracer = pid
+        return process
 
-
-def _start_restricted(spawn: Callable[[], Process], folder: str, plan: Plan) -> Process:
-    """From a thread of its own, since the restrictions bind the thread that asks for them."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    from whyoom.launch.guard.seccomp import Listener
-    from whyoom.launch.guard.supervisor import Supervisor
-
-    plan.save(folder)
-    supervisor = Supervisor(folder, plan)
-
-    def restrict() -> Listener | None:
-        landlock.restrict_thread(plan)
-        with contextlib.suppress(OSError):  # then Landlock refuses, and the programs' own errors say what
-            return Listener()
-        return None
-
-    with ThreadPoolExecutor(max_workers=1) as thread:
-        if listener := thread.submit(restrict).result():
-            threading.Thread(target=supervisor.serve, args=(listener,), daemon=True).start()
-        return thread.submit(spawn).result()
+    def _trace(self, line: socket.socket) -> NoReturn:
+        """The tracer's life. It is a process of its own, since the keeper would take the job's stops for its end."""
+        try:
+            os.setpgid(0, 0)  # Ctrl-Z is for the job
+            signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+            kept = {0, 1, 2, line.fileno(), *(server.fileno() for server in self._proxies.servers.values())}
+            for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - kept:
+                with contextlib.suppress(OSError):
+                    os.close(descriptor)
+            try:
+                tracer.attach(int(line.recv(32)))
+            except (OSError, ValueError):
+                os._exit(1)
+            for store in self._plan.stores:
+                os.makedirs(store, mode=0o700, exist_ok=True)
+            tree = Tree(self._plan, self._settings.patched)
+            self._proxies.serve(self._reach.permits_through_proxy)
+            line.send(b"!")
+            tracer.serve(Redirect(tree, self._reach).handle)
+            with open(self._settings.guard_file("changes"), "w") as file:
+                json.dump(list(tree.changes()), file)
+        except Exception:
+            traceback.print_exc(file=sys.stderr)
+        finally:
+            if self._plan.stores[0] != self._plan.stores[1]:
+                shutil.rmtree(self._plan.stores[1], ignore_errors=True)
+            os._exit(0)

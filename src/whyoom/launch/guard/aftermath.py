@@ -1,67 +1,93 @@
-"""Once the job has ended: keeps what it downloaded, and says what became of its other writes."""
+"""Once the job has ended: keeps what it downloaded, and says what became of its other writes and what was refused."""
 
 import contextlib
+import json
 import os
+import re
 import shutil
+import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from whyoom.launch.guard import UNENFORCED, mounts
-from whyoom.runtime.process.write_guard.plan import Plan, is_library_bytecode, is_within, rule_for, temps
+from whyoom.core.errors import WhyoomError
+from whyoom.core.settings import Settings
+from whyoom.launch.guard import mounts
+from whyoom.launch.guard.plan import MEMORY, Plan, is_within
 
-_NAMED = 5
-_MARKS = "/.whyoom-marks/"
+_NO_GUARD = (
+    "This system allows neither ptrace nor a mount namespace, so the job's files and connections cannot be guarded"
+)
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
+_NOT_THE_USERS = (str(Path(__file__).parents[2]), sys.base_prefix + "/lib")
 
 
-def conclude(folder: str) -> list[str]:
+def conclude(settings: Settings) -> list[str]:
     """The report's notes."""
-    try:
-        plan = Plan.load(folder)
-    except OSError:  # the job had no guard, or never began
+    if not (chosen := _text(settings, "plan")):  # the job is a real one, or never began
         return []
-    rules = dict.fromkeys(temps(os.environ), "temporary")
-    rules |= dict.fromkeys([*plan.caches, *_listed(folder, "caches")], "cache")
-    rules |= dict.fromkeys(plan.projects, "project")
+    guard, fields = json.loads(chosen)
+    plan = Plan(*fields)
+    if guard == "refused":
+        raise WhyoomError(f"{_NO_GUARD}. The job was not started. --allow-writes runs it all the same.")
+    if guard == "none":
+        return [f"{_NO_GUARD}. It could reach any server or device."]
+    downloads = [json.loads(line) for line in _text(settings, "downloads").splitlines()]
+    temporary = [os.path.realpath(each) for each in (tempfile.gettempdir(), "/tmp", "/var/tmp", MEMORY)]
     changed = []
-    for path, copy in _changes(folder, plan):
-        rule = rule_for(path, rules)
-        if is_library_bytecode(path, plan.projects):
-            if os.path.isdir(path.partition("/__pycache__/")[0]):
+    for path, copy in _changes(settings, guard):
+        in_project = is_within(path, plan.projects)
+        if "/__pycache__/" in path:
+            # A library's is kept, or an environment without it would be compiled anew in each run.
+            source = path.partition("/__pycache__/")[0]
+            if path.endswith(".pyc") and ("-packages/" in path or not in_project) and os.path.isdir(source):
                 _keep(copy, path)
-        elif rule == "cache":
+        elif any(is_within(path, places) and began <= _written(copy) < ended for places, began, ended in downloads):
             if not os.path.lexists(path):
                 _keep(copy, path)
-        elif rule != "temporary" and "/__pycache__/" not in path:
-            changed.append((rule != "project", path))
-    notes = [UNENFORCED] * (plan.guard == "python")
-    if changed:
-        notes.append(
-            f"The script's changes to files, such as {min(changed)[1]}, went to a scratch folder and were thrown away. "
-            "--allow-writes keeps them."
-        )
-    if refused := _listed(folder, "refused"):
-        names = ", ".join(refused[:_NAMED]) + (" and more" if refused[_NAMED:] else "")
-        notes.append(f"Changes to {names} were refused, to keep your files as they are. --allow-writes allows them.")
-    return notes
+        elif (in_project or not is_within(path, temporary)) and not path.endswith((".lock", "/CACHEDIR.TAG")):
+            changed.append((not in_project, path))
+    if not changed:
+        return []
+    return [
+        f"The script's changes to files, such as {min(changed)[1]}, went to a scratch folder and were thrown away. "
+        "--allow-writes keeps them."
+    ]
 
 
-def _changes(folder: str, plan: Plan) -> Iterator[tuple[str, str]]:
+def refusals(settings: Settings) -> Iterator[tuple[str, str | None]]:
+    """Each target, with the user's line that tried it, or else the program."""
+    for entry in re.split(r'\n(?=\[")', _text(settings, "refused"))[1:]:
+        heading, _, stack = entry.partition("\n")
+        target, program = json.loads(heading)
+        own = (f"{file}:{line}" for file, line in _FRAME.findall(stack) if _is_users(file))
+        yield target, next(own, program)
+
+
+def _is_users(file: str) -> bool:
+    return not ("-packages/" in file or file.startswith("<") or is_within(file, _NOT_THE_USERS))
+
+
+def _changes(settings: Settings, guard: str) -> Iterator[tuple[str, str]]:
     """Each file that was written or removed, with what stands for it in the scratch folder."""
-    layers = mounts.uppers(folder) if plan.guard == "overlay" else [("/", os.path.join(folder, "scratch", "files"))]
-    for real, upper in layers:
+    if guard == "ptrace":
+        yield from json.loads(_text(settings, "changes") or "[]")
+        return
+    for real, upper in mounts.uppers(settings.folder):
         for place, folders, files in os.walk(upper):
             for name in (*files, *(name for name in folders if os.path.islink(os.path.join(place, name)))):
                 copy = os.path.join(place, name)
-                path = os.path.join(real, os.path.relpath(copy, upper)).replace(_MARKS, "/")
-                is_real = _MARKS in copy and (os.readlink(copy) == "own" or is_within(path, plan.real))
-                if not is_real:
-                    yield path, copy
+                yield os.path.join(real, os.path.relpath(copy, upper)), copy
+
+
+def _written(copy: str) -> int:
+    return os.lstat(copy).st_mtime_ns if os.path.lexists(copy) else 0
 
 
 def _keep(copy: str, path: str) -> None:
     """In one step, since another job may be reading the cache."""
     parent, spare = os.path.dirname(path), f"{path}.whyoom-{os.getpid()}"
-    if _MARKS in copy or not (os.path.isfile(copy) or os.path.islink(copy)) or os.path.realpath(parent) != parent:
+    if not (os.path.isfile(copy) or os.path.islink(copy)) or os.path.realpath(parent) != parent:
         return
     try:
         os.makedirs(parent, exist_ok=True)
@@ -71,7 +97,7 @@ def _keep(copy: str, path: str) -> None:
             os.unlink(spare)
 
 
-def _listed(folder: str, name: str) -> list[str]:
+def _text(settings: Settings, name: str) -> str:
     with contextlib.suppress(FileNotFoundError):
-        return [os.fsdecode(path) for path in Path(folder, name).read_bytes().split(b"\0") if path]
-    return []
+        return Path(settings.guard_file(name)).read_text(errors="replace")
+    return ""

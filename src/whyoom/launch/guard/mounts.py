@@ -1,4 +1,4 @@
-"""The first guard: the job gets a root of its own, in which each folder is an overlay on the real one.
+"""The `overlay` guard: the job gets a root of its own, in which each folder is an overlay on the real one.
 
 Every program works as usual there, and its changes land in the run's folder, under `layers/N/upper`.
 """
@@ -8,43 +8,67 @@ import itertools
 import os
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
+from whyoom.core.settings import Settings
 from whyoom.launch.guard.kernel import call
-from whyoom.runtime.process.write_guard.plan import SYSTEM, Plan, is_within, rule_for
+from whyoom.launch.guard.plan import MEMORY, Plan, is_within, rule_for
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _BIND, _RECURSIVE, _UNBINDABLE, _PRIVATE = 0x1000, 0x4000, 0x20000, 0x40000
-_MOUNT_SETATTR, _AT_RECURSIVE, _READ_ONLY = 442, 0x8000, 1
+_MOUNT_SETATTR, _AT_RECURSIVE, _READ_ONLY, _NO_DEVICES = 442, 0x8000, 1, 4
 _DETACH = 2
 _MOST_LAYERS = 1000
 _SOCKETS = "/run"  # a socket cannot be reached through an overlay, so this is made read-only instead
-_DISKS = "/run/media"
+_RULES = dict.fromkeys((_SOCKETS, "/dev"), "read-only")
+_RULES |= dict.fromkeys(("/run/media", "/run/lock", MEMORY), "overlay")
 
 
-def enter(folder: str, plan: Plan, outputs: list[str], patched: Sequence[tuple[str, str]] = ()) -> None:
+def enter(settings: Settings, plan: Plan, outputs: list[str]) -> None:
     """Call between fork and exec. Raises OSError if the kernel, or this machine's layout, does not allow it.
 
-    `outputs` are paths under which the job may want to write. `patched` are files, each with a copy to show for it.
+    `outputs` are paths under which the job may want to write.
     """
-    start = os.getcwd()
+    start, folder = os.getcwd(), os.path.realpath(settings.folder)
     writable = [project for project in plan.projects if os.access(project, os.W_OK)]
-    os.setxattr(folder, "user.whyoom", b"")  # an overlay needs these, and without them fails only later
-    root = _Root(folder, plan, outputs)
-    root.build()
-    for device in plan.hidden:
-        call("mount", os.devnull, root.path + device, None, _BIND, None)
-    for path, copy in patched:
-        call("mount", copy, root.path + path, None, _BIND, None)
-    os.chdir(root.path)
-    call("pivot_root", ".", ".")
-    call("umount2", ".", _DETACH)
+    has_groups = bool(set(os.getgroups()) - {os.getegid()})
+    is_root = _unshare()
+    call("mount", None, "/", None, _RECURSIVE | _PRIVATE, None)
+    _close_devices(plan)
+    root = ""
+    if not settings.allow_writes:
+        if has_groups and not is_root:
+            raise OSError("The namespace cannot name the user's other groups, so their files could not be copied")
+        os.setxattr(folder, "user.whyoom", b"")  # an overlay needs these, and without them fails only later
+        root = _Root(folder, plan, outputs, "redirect_dir=on" if is_root else "userxattr").build()
+    for path, copy in settings.patched:
+        call("mount", copy, root + path, None, _BIND, None)
+    if root:
+        os.chdir(root)
+        call("pivot_root", ".", ".")
+        call("umount2", ".", _DETACH)
     os.chdir(start)
-    for project in writable:  # fails if it has a group that is not the user's first, which the namespace cannot name
+    for project in writable:
         probe = os.path.join(project, os.path.basename(folder) + "-probe")
         os.mkdir(probe)
         os.rmdir(probe)
+
+
+def _close_devices(plan: Plan) -> None:
+    """The filter lets by a call that only reads. They are closed one by one, since the job may make terminals."""
+    for folder, folders, files in os.walk("/dev"):
+        folders[:] = [name for name in folders if os.path.join(folder, name) != MEMORY]
+        for path in (os.path.join(folder, name) for name in files):
+            if not os.path.islink(path) and not plan.may_open(path) and os.access(path, os.R_OK):
+                with contextlib.suppress(FileNotFoundError):  # a terminal that was closed meanwhile
+                    call("mount", path, path, None, _BIND, None)
+                    _restrict(path, _NO_DEVICES)
+
+
+def _restrict(path: str, how: int, flags: int = 0) -> None:
+    attributes = struct.pack("4Q", how, 0, 0, 0)
+    call("syscall", _MOUNT_SETATTR, -1, path, flags, attributes, len(attributes))
 
 
 def uppers(folder: str) -> Iterator[tuple[str, str]]:
@@ -54,22 +78,20 @@ def uppers(folder: str) -> Iterator[tuple[str, str]]:
 
 
 class _Root:
-    def __init__(self, folder: str, plan: Plan, outputs: list[str]) -> None:
+    def __init__(self, folder: str, plan: Plan, outputs: list[str], options: str) -> None:
         self.path = os.path.join(folder, "root")
         self._folder = folder
         self._projects = plan.projects
         self._mounts = _mounts()
-        self._rules = {_SOCKETS: "read-only", _DISKS: "overlay"} | dict.fromkeys(plan.real, "real")
+        self._rules = _RULES | dict.fromkeys([*plan.real, *filter(_is_special, plan.allowed)], "real")
         self._rules |= dict.fromkeys(plan.projects, "overlay")
         self._on_the_way = {str(each) for path in (*plan.projects, *outputs) for each in Path(path).parents}
         self._on_the_way |= {path for path in outputs if os.path.isdir(path) and path not in plan.projects}
         self._numbers = itertools.count()
         self._covered: set[str] = set()
-        self._options = ""
+        self._options = options
 
-    def build(self) -> None:
-        self._options = "redirect_dir=on" if _unshare() else "userxattr"
-        call("mount", None, "/", None, _RECURSIVE | _PRIVATE, None)
+    def build(self) -> str:
         os.mkdir(self.path)
         call("mount", self.path, self.path, None, _BIND, None)
         call("mount", None, self.path, None, _UNBINDABLE, None)  # or binding the run's folder would bring it along
@@ -80,6 +102,7 @@ class _Root:
                 self._cover(path)
             elif rule != "overlay" and path in self._rules:
                 self._bind(path, read_only=rule == "read-only")
+        return self.path
 
     def _cover(self, path: str) -> None:
         if path in self._covered or self._rules.get(path, "overlay") != "overlay":
@@ -94,6 +117,8 @@ class _Root:
 
     def _overlay(self, path: str) -> None:
         layer = self._new_layer()
+        if path == MEMORY:  # workers pass their batches through it
+            call("mount", "tmpfs", layer, "tmpfs", 0, None)
         os.symlink(path, f"{layer}/real")  # and the names are relative, since a path may hold commas and colons
         os.mkdir(f"{layer}/work")
         # The overlay cannot copy up a folder whose owner the namespace does not name, so these are there already.
@@ -124,8 +149,7 @@ class _Root:
     def _bind(self, path: str, *, read_only: bool) -> None:
         call("mount", path, self.path + path, None, _BIND | _RECURSIVE, None)
         if read_only:
-            attributes = struct.pack("4Q", _READ_ONLY, 0, 0, 0)
-            call("syscall", _MOUNT_SETATTR, -1, self.path + path, _AT_RECURSIVE, attributes, len(attributes))
+            _restrict(self.path + path, _READ_ONLY, _AT_RECURSIVE)
 
     def _new_layer(self) -> str:
         if (number := next(self._numbers)) > _MOST_LAYERS:
@@ -133,6 +157,10 @@ class _Root:
         layer = f"{self._folder}/layers/{number}"
         os.makedirs(layer)
         return layer
+
+
+def _is_special(path: str) -> bool:
+    return not (os.path.isdir(path) or os.path.isfile(path) or is_within(path, ["/dev"]))
 
 
 def _unshare() -> bool:
@@ -151,7 +179,7 @@ def _mounts() -> set[str]:
     found = set()
     for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
         path = os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), line.split()[4]))
-        if b" - autofs " in line and not is_within(path, (*SYSTEM, "/boot", "/efi")):
+        if b" - autofs " in line and not is_within(path, ("/dev", "/proc", "/sys", "/boot", "/efi")):
             raise OSError(f"What is mounted on demand at {path} would not reach the job")
         found.add(path)
     return found

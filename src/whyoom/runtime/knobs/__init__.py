@@ -12,10 +12,6 @@ if TYPE_CHECKING:
 
 
 def install() -> None:
-    if session.settings.patched:
-        from whyoom.runtime.knobs import patched
-
-        patched.install()
     if session.settings.mode == "simulate":
         after_import("torch", _survey)
     changes: list[Change] = []

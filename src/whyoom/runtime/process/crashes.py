@@ -111,17 +111,14 @@ def record(error: BaseException) -> None:
         message = ""
     session.write(Crashed, type(error).__name__, message, where)
     session.flush()
-    if isinstance(error, OSError) and error.errno in _OVERLAY_REFUSES and session.settings.mode == "simulate":
-        _note_refusal(error.filename)
+    if (
+        isinstance(error, OSError)
+        and error.errno in _OVERLAY_REFUSES
+        and os.path.isdir(f"{session.settings.folder}/layers")
+    ):
+        session.note(f"The guard may be what refused a change to {error.filename}. WHYOOM_GUARD=ptrace tries another.")
     if not _used_the_gpu():
         stages.failed(f"crashed with {type(error).__name__}", where)
-
-
-def _note_refusal(path: object) -> None:
-    from whyoom.runtime.process.write_guard.plan import Plan
-
-    if not session.settings.allow_writes and Plan.load(session.settings.folder).guard == "overlay":
-        session.note(f"The guard on files may be what refused a change to {path}. WHYOOM_GUARD=landlock tries another.")
 
 
 def _hide_our_frames(error: BaseException | None) -> None:

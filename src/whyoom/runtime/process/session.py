@@ -55,10 +55,11 @@ def writer() -> "Writer":
         return _writer
     with _opening:
         if _writer is None:
+            from whyoom.core import secrets
             from whyoom.core.capture.events import Started
 
             _writer = _new_writer()
-            _writer.write(Started(_writer.now(), os.getppid(), " ".join(sys.orig_argv[1:])[:300]))
+            _writer.write(Started(_writer.now(), os.getppid(), " ".join(secrets.in_words(sys.orig_argv[1:]))[:300]))
             _writer.flush()  # so that the launcher watches this process from now on
             # A bare thread, which the script does not find in threading.enumerate().
             with contextlib.suppress(RuntimeError):  # refused while the interpreter shuts down

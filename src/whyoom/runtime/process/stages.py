@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from whyoom.core import secrets
 from whyoom.core.settings import FLUSH_SECONDS, NO_STAGE_YET, STAGE
 from whyoom.runtime.process import patches, session
 
@@ -33,7 +34,7 @@ def install() -> None:
         _thread.start_new_thread(_leave_when_told, ())
     if sys.argv[0] not in _PROBES and not any(word.startswith("whyoom.") for word in sys.orig_argv):
         open(session.settings.stage_file("began", session.stage), "a").close()
-        _command = " ".join(map(os.path.basename, sys.orig_argv))[:80]
+        _command = " ".join(map(os.path.basename, secrets.in_words(sys.orig_argv)))[:80]
         patches.around(sys, "exit")(_exit)
         if sys.argv[0] != "-m" and not os.path.exists(sys.argv[0]):
             failed("found no such script")

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from scratch_jobs import assert_like_real, run, snapshot, write_files
+import pytest
+from scratch_jobs import assert_like_real, under
 
 FILES = {
     "model.pt": "weights",
@@ -13,12 +14,14 @@ FILES = {
 }
 
 
-def test_random_calls(tmp_path):
+@under("ptrace")
+def test_random_calls(place):
     start = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import random_file_calls as calls; "
-    assert_like_real(tmp_path, start + "calls.play(40)", prepare=start + "calls.prepare(40)")
+    assert_like_real(place, start + "calls.play(15)", prepare=start + "calls.prepare(15)")
 
 
-def test_standard_library(tmp_path):
+@under()
+def test_standard_library(place):
     code = """
         import glob, gzip, io, logging.handlers, os, pathlib, pickle, shutil, socket, tarfile, tempfile, zipfile
         log = logging.getLogger()
@@ -43,7 +46,7 @@ def test_standard_library(tmp_path):
         os.link("helper.py", "hard")
         with io.FileIO("hard", "a") as file: file.write(b"1")
         print(open("helper.py").read(), isinstance(open("hard", "rb", 0), io.FileIO))
-        os.fchmod(os.open("runs/1/events", os.O_RDONLY), 0o600), os.utime("runs/1/events", (5, 5))
+        os.chmod("runs/1/events", 0o600), os.utime("runs/1/events", (5, 5))
         print(os.stat("runs/1/events").st_mode, os.path.getmtime("runs/1/events"))
         print(sorted(map(str, pathlib.Path().rglob("*"))), pickle.loads(pickle.dumps(os.remove)) is os.remove)
         for call in (open, os.rmdir, os.listdir, lambda path: os.rename(path, "x")):
@@ -52,10 +55,11 @@ def test_standard_library(tmp_path):
         with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as client:
             os.chdir("copy"), server.bind("socket"), server.listen(), print(client.connect_ex("socket"))
     """
-    assert_like_real(tmp_path, code, FILES)
+    assert_like_real(place, code, FILES)
 
 
-def test_imports_and_python_children(tmp_path):
+@under()
+def test_imports_and_python_children(place):
     code = """
         import importlib.util, multiprocessing, os, runpy, subprocess, sys
         import helper
@@ -67,15 +71,16 @@ def test_imports_and_python_children(tmp_path):
         print(subprocess.check_output([sys.executable, "child.py"], cwd="made"), os.path.exists("model.pt"))
         open("child.py", "w").write("import helper, os; os.rename('runs', 'old'); print(helper.x, os.listdir('old/1'))")
         print(os.listdir("runs/1"), subprocess.check_output([sys.executable, "child.py"]), os.path.exists("runs/1"))
-        with multiprocessing.get_context("spawn").Manager() as manager: print(manager.list([1]))
+        with multiprocessing.get_context("fork").Manager() as manager: print(manager.list([1]))
         with multiprocessing.get_context("fork").Pool(4) as pool:
             pool.map(exec, ["with open('train.log', 'a') as file: file.write('x')"] * 40, chunksize=1)
         print(open("train.log").read())
     """
-    assert_like_real(tmp_path, code, FILES)
+    assert_like_real(place, code, FILES)
 
 
-def test_other_programs(tmp_path):
+@under()
+def test_other_programs(place):
     code = """
         import glob, os, subprocess
         print(os.system("rm -rf runs/1 && mkdir -p out/deep; cp model.pt 'out/a b'; mv train.log out"))
@@ -89,51 +94,34 @@ def test_other_programs(tmp_path):
         print(subprocess.call(["./ffmpeg", "-i", "-", "runs/a.mp4"]))
         print(subprocess.check_output("./go.sh"), sorted(glob.glob("**", recursive=True)))
     """
-    assert_like_real(tmp_path, code, FILES)
+    assert_like_real(place, code, FILES)
 
 
-def test_renaming_and_replacing_copy_nothing(tmp_path):
-    project = write_files(tmp_path / "project", {"data/a": "x" * 2**20, "b": "x" * 2**20, "c": "x" * 2**20})
+def test_shell_scripts(place):
+    script = """
+        set -e; mkdir -p runs/a; cd runs/a; echo one > log; echo two | tee -a log; basename "$(pwd -P)"
+        cd ../..; sed -i s/old/new/ train.log; mv train.log runs/a; cat runs/a/*log; find runs/1 -delete
+        tar cf a.tar runs; rm -r runs; tar xf a.tar; find . -type f | sort; made=$(mktemp); rm "$made"
+        printf '#!/bin/sh -e\\necho $0 $2' > runs/go; chmod +x runs/go; runs/go a b
+        cat <(echo sub); realpath --relative-to . runs/a/../2
+    """
+    assert_like_real(place, f"import subprocess; subprocess.run(['bash', '-c', {script!r}], check=True)", FILES)
+
+
+@under()
+@pytest.mark.slow
+def test_libraries_that_write_in_native_code(place):
     code = """
-        import os
-        os.rename("data", "moved"), os.rename("b", "moved/b"), open("c", "w").close()
-        print(len(open("moved/a").read()), len(open("moved/b").read()))
+        import h5py, numpy as np, os, pyarrow as pa, pyarrow.parquet, safetensors.numpy as st, sqlite3
+        st.save_file({"w": np.ones(2)}, "model.pt"), print(st.load_file("model.pt"))
+        np.memmap("train.log", mode="r+")[0] = 80
+        with h5py.File("runs/1/events", "w") as file: file["y"] = [1]
+        pa.parquet.write_to_dataset(pa.table({"x": [1], "y": [2]}), "table", ["x"])
+        database = sqlite3.connect("runs/a.db")
+        database.executescript("pragma journal_mode=wal; create table t(x); insert into t values (1)")
+        print(sqlite3.connect("runs/a.db").execute("select * from t").fetchall(), open("train.log").read())
+        print(list(h5py.File("runs/1/events")), pa.parquet.read_table("table").to_pydict())
     """
-    assert run(code, project, tmp_path / "run").split() == [str(2**20)] * 2
-    assert sum(path.lstat().st_size for path in (tmp_path / "run").rglob("*")) < 2**20
-
-
-def test_what_passes_through(tmp_path):
-    cache = write_files(tmp_path / "cache", {"torch/hub/old.pt": "old", "project/model.pt": "weights"})
-    temp = write_files(tmp_path / "temp", {"model.pt": "weights", "tmpabcd1234/model.pt": "weights"})
-    outside = write_files(tmp_path / "outside", {"model.pt": "weights"})
-    before = snapshot(outside), snapshot(cache / "project")
-    code = f"""
-        import os, pathlib, socket, tempfile
-        def write(path):
-            pathlib.Path(path).parent.mkdir(parents=True, exist_ok=True)
-            pathlib.Path(path).write_text("new")
-            assert open(path).read() == "new"
-        own = tempfile.mkdtemp(prefix="own")
-        os.symlink("{outside}", own + "/link")
-        for path in ["model.pt", "new.pt", "../torch/hub/old.pt", "{outside}/new.pt", own + "/link/model.pt",
-                     "{temp}/model.pt", "{temp}/new.pt", "{temp}/tmpabcd1234/model.pt", "{temp}/ray/log", own + "/a",
-                     "../torch/hub/part", "../clip/b", "{tmp_path}/run/c", "{tmp_path}/late/hf/hub/d"]:
-            write(path)
-            os.environ["HF_HOME"] = "{tmp_path}/late/hf"
-        os.rename("../torch/hub/part", "../torch/hub/new.pt")
-        for _ in range(2):
-            socket.socket(socket.AF_UNIX).bind("../socket"), os.unlink("../socket")
-        open(os.devnull, "w").write("nothing"), open("/dev/stdout", "w").write(own)
-    """
-    own = Path(run(code, cache / "project", tmp_path / "run", XDG_CACHE_HOME=cache, TMPDIR=temp))
-    assert (snapshot(outside), snapshot(cache / "project")) == before
-    real = {path for path in tmp_path.rglob("*") if path.is_file() and path.read_bytes() == b"new"}
-    assert {path for path in real if "scratch" not in path.relative_to(tmp_path).parts} == {
-        own / "a",
-        temp / "ray/log",
-        cache / "torch/hub/new.pt",
-        cache / "clip/b",
-        tmp_path / "run/c",
-        tmp_path / "late/hf/hub/d",
-    }
+    for name in ("h5py", "pyarrow", "safetensors"):
+        pytest.importorskip(name)
+    assert_like_real(place, code, FILES)

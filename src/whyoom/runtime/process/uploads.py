@@ -4,17 +4,26 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from whyoom.core import targets
 from whyoom.runtime.process import patches, session
 
-
-def note(text: str) -> None:
-    if hasattr(session, "settings"):
-        session.note(text)
+note = session.note
 
 
 def scratch(name: str) -> str:
     """A folder that is thrown away with the run."""
-    return os.path.abspath(os.path.join(session.settings.folder if hasattr(session, "settings") else ".", name))
+    return os.path.join(session.settings.folder, name)
+
+
+def require(host: str, port: int) -> None:
+    """For a job that reads from its tracker, whose client would try a refused server again for minutes."""
+    from whyoom.core.capture.events import Blocked
+    from whyoom.runtime.process import frames
+
+    allowed = [targets.host_and_port(each) for each in session.settings.allow if not targets.is_path(each)]
+    if (host, port) not in allowed and (host, None) not in allowed:
+        session.write(Blocked, target := targets.join(host, port), frames.caller())
+        raise ConnectionError(targets.refusal([target]))
 
 
 def force(owner: Any, name: str, **forced: object) -> None:
