@@ -43,7 +43,7 @@ def build():
         flags = "-shared -fPIC -O2 -s -Wall -fvisibility=hidden -fasynchronous-unwind-tables -Wl,-soname,libcuda.so.1"
         compiler = [sys.executable, "-m", "ziglang", "cc", "-target", f"{platform.machine()}-linux-gnu.2.17"]
         subprocess.run([*compiler, *flags.split(), f"-I{DRIVER}/native", *sources, "-o", BUILT], check=True)
-        names = [NAMES.with_name("names.c"), "-ldl", "-o", NAMES]
+        names = [*sorted(NAMES.parent.glob("*.c")), "-ldl", "-o", NAMES]
         subprocess.run([*compiler, "-shared", "-fPIC", "-O2", "-s", "-Wall", *names], check=True)
 
 

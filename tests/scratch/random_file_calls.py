@@ -44,7 +44,7 @@ def view(folder="."):
     def describe(entry):
         if entry.is_symlink():
             return os.readlink(entry), os.path.exists(entry)
-        return view(entry.path) if entry.is_dir() else (Path(entry).read_text(), entry.stat().st_mode)
+        return view(entry.path) if entry.is_dir() else (Path(entry).absolute().read_text(), entry.stat().st_mode)
 
     return sorted((entry.name, describe(entry)) for entry in os.scandir(folder))
 
@@ -69,11 +69,13 @@ CALLS = {
     "copy": lambda p, q: shutil.copy2(p, q),
     "symlink": lambda p, q: os.symlink(q, p),
     "list": lambda p, q: sorted(os.listdir(os.fsencode(p))),
+    "status": lambda p, q: [[os.path.lexists(each), os.path.isfile(each)] for each in map(os.path.abspath, (p, q))],
     "access": lambda p, q: os.access(p, os.R_OK),
     "unlink at": lambda p, q: through_descriptor(p, lambda fd: os.unlink("a", dir_fd=fd)),
     "list at": lambda p, q: through_descriptor(p, lambda fd: sorted(os.listdir(fd))),
     "chdir": lambda p, q: from_inside(p),
 }
+ABSOLUTE = ("read", "write", "status", "unlink", "rename")  # such paths take a shorter way through the guard
 
 
 def play(seeds):
@@ -83,9 +85,10 @@ def play(seeds):
         for _ in range(60):
             name = chance.choice(list(CALLS))
             paths = ["/".join(chance.choices(NAMES, k=chance.choice([1, 1, 1, 2, 2, 3]))) for _ in range(2)]
+            paths = [os.path.abspath(path) for path in paths] if seed % 2 and name in ABSOLUTE else paths
             try:
                 result = CALLS[name](*paths)
             except OSError as failure:
                 result = type(failure).__name__
-            print(seed, name, paths, result, view())
+            print(seed, name, result, view())
         os.chdir("..")

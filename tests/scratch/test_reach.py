@@ -103,7 +103,7 @@ def test_failure_after_a_refusal_is_ours_and_names_the_host(place):
         script = f"import urllib.request; print(urllib.request.urlopen('http://{target}').read())"
         run = place.simulate(script, no_proxy="*")
         doubt = run.json["doubts"][0]
-        assert "whyoom kept it from" in doubt["text"] and f"--allow {target}" in doubt["next"], run
+        assert "whyoom kept the job from" in doubt["text"] and f"--allow {target}" in doubt["next"], run
         assert "Mend" not in run.stdout and not server.requests
         assert place.simulate(script, "--allow", "localhost", no_proxy="*").lines == ["b'weights'"]
 
@@ -121,6 +121,15 @@ def test_proxy_carries_only_what_is_allowed(place):
         run = place.simulate(script, "--allow", "127.0.0.2:2", **variables)
     assert run.lines == ["200", "200", "403"] and len(proxy.requests) == 2, run
     assert [each["target"] for each in run.json["refused"]] == ["127.0.0.2:3"]
+
+
+@under("overlay")
+def test_git_cannot_push_to_a_host_that_is_open_for_downloads(place):
+    with web_server() as hub:
+        commit = "git -c user.name=a -c user.email=a@localhost commit --allow-empty -m a"
+        script = f"import os; os.system('git init && {commit} && git push {hub.url}/me/model HEAD')"
+        run = place.simulate(script, HF_ENDPOINT=hub.url, no_proxy="*")
+    assert "no-push-in-a-simulation" in run.stderr and not hub.requests
 
 
 @pytest.mark.parametrize("target", ["", "http://localhost", "localhost:http", "localhost:70000"])

@@ -106,3 +106,10 @@ def test_ultralytics_swanlab_and_trackio_send_nothing(place):
         "disabled None",
         "mine None None None",
     ]
+
+
+@under("overlay")
+def test_failure_in_a_tracker_is_not_the_jobs_to_mend(place):
+    write_files(place.project, {"clearml.py": "def get_dataset(): raise ValueError('offline')"})
+    (doubt,) = place.simulate("import clearml; clearml.get_dataset()").json["doubts"][:1]
+    assert doubt["text"].startswith("whyoom switches ClearML off") and "local copy" in doubt["next"]

@@ -90,6 +90,7 @@ class Settings(NamedTuple):
             preloaded = _leading(f"{self.driver_folder}/{os.path.basename(NAMES)}", environment.get("LD_PRELOAD"))
             needed |= {
                 "LD_PRELOAD": _leading(os.path.join(self.driver_folder, "libcuda.so.1"), preloaded),
+                "WHYOOM_MARKS": self.guard_file("marks"),
                 "WHYOOM_NAMES": self.guard_file("names"),
                 "LD_LIBRARY_PATH": _leading(self.driver_folder, environment.get("LD_LIBRARY_PATH")),
                 "USE_PYTORCH_KERNEL_CACHE": "0",  # the user's, of kernels that torch compiles as it runs

@@ -14,6 +14,7 @@ from whyoom.runtime.process.imports import after_import
 
 @libraries.register("uploads")
 def switch_off() -> None:
+    uploads.switched_off["mlflow"] = "MLflow"
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     after_import("mlflow.tracking._tracking_service.utils", _watch("get_tracking_uri", "_resolve_tracking_uri"))
     after_import("mlflow.tracking._model_registry.utils", _watch("_resolve_registry_uri"))

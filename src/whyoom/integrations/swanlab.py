@@ -13,6 +13,7 @@ from whyoom.runtime.process.imports import after_import
 
 @libraries.register("uploads")
 def switch_off() -> None:
+    uploads.switched_off["swanlab"] = "SwanLab"
     os.environ["SWANLAB_MODE"] = "disabled"
     after_import("swanlab", _disable)
 

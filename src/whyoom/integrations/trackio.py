@@ -16,6 +16,7 @@ _REMOTES = ("space_id", "server_url", "dataset_id", "bucket_id", "webhook_url")
 
 @libraries.register("uploads")
 def switch_off() -> None:
+    uploads.switched_off["trackio"] = "Trackio"
     os.environ["TRACKIO_DIR"] = uploads.scratch("trackio")  # also with --allow-writes
     after_import("trackio.alerts", lambda alerts: uploads.skip(alerts, "send_webhook"))
     after_import("trackio", _keep_local)

@@ -15,6 +15,7 @@ from whyoom.runtime.process.imports import after_import
 
 @libraries.register("uploads")
 def switch_off() -> None:
+    uploads.switched_off["wandb"] = "W&B"
     os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false")
     after_import("wandb.sdk.wandb_init", _disable)
 

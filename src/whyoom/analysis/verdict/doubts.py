@@ -14,7 +14,7 @@ _REAL_GPU = "`whyoom record` measures the job on a real GPU."
 
 
 def of(timeline: Timeline) -> list[Doubt]:
-    found = [*ending.doubts(timeline), *_stated(timeline)]
+    found = list(ending.blamed(timeline, [*ending.doubts(timeline), *_stated(timeline)]))
     if timeline.damaged:
         text = f"{timeline.damaged:,} of the capture's lines are damaged, so some memory may be missing."
         found.append(Doubt(kind="damaged", text=text, next="Copy it again, or make a new one."))

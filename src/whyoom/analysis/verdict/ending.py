@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Iterator
+from dataclasses import replace
 
 from whyoom.analysis.evidence.attribution import relative
 from whyoom.analysis.replay.phases import Phases
@@ -46,12 +47,6 @@ def doubts(timeline: Timeline) -> Iterator[Doubt]:
         go_on = "Without --raise-oom, a simulation" if simulated else "`whyoom simulate`"
         settled_by = f"{go_on} goes on to find the whole need."
         yield Doubt(kind="ended-at-failure", text=f"The run ended at the failure. {settled_by}", next=settled_by)
-    elif (process or status) and (kept := kept_from(timeline)):
-        crash = process.crash if process else None
-        where = relative(crash.where, timeline.header.cwd) if crash and crash.where else None
-        what = _crash("It", where, crash) if crash else f"It {_exit(status)}."
-        text = f"The job failed after whyoom kept it from {', '.join(kept)}. {what}"
-        yield Doubt(kind="refused", where=where, text=text, next=f"If it may reach that, give {targets.options(kept)}.")
     elif process:
         assert process.crash
         where = process.crash.where and relative(process.crash.where, timeline.header.cwd)
@@ -60,6 +55,19 @@ def doubts(timeline: Timeline) -> Iterator[Doubt]:
     elif status:
         text = f"The script {_exit(status)}, so more memory may be needed later.{why}"
         yield Doubt(kind="crash", text=text, next=_MEND)
+
+
+def blamed(timeline: Timeline, found: list[Doubt]) -> Iterator[Doubt]:
+    """A failure that follows a refusal, or comes from a tracker that is switched off, is not the job's to mend."""
+    kept, switched = kept_from(timeline), next((doubt for doubt in found if doubt.kind == "switched-off"), None)
+    for doubt in found:
+        if doubt.kind == "crash" and kept:
+            text = f"whyoom kept the job from {', '.join(kept)}. {doubt.text}"
+            yield replace(doubt, kind="refused", text=text, next=f"If it may reach that, give {targets.options(kept)}.")
+        elif doubt.kind == "crash" and switched:
+            yield replace(switched, where=doubt.where, text=f"{switched.text} {doubt.text}")
+        elif doubt.kind != "switched-off":
+            yield doubt
 
 
 def refused(timeline: Timeline) -> tuple[Refused, ...]:

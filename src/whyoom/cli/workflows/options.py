@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Concatenate, Literal, ParamSpec, TypeVar
 
 from whyoom.core import targets
@@ -66,7 +67,8 @@ class Options:
             raise WhyoomError(f"--allow takes HOST, HOST:PORT, or the path of a socket or a device, not {wrong[0]!r}.")
 
     def allowed(self) -> list[str]:
-        return [os.fspath(each) for each in ([self.allow] if isinstance(self.allow, str | os.PathLike) else self.allow)]
+        given = map(os.fspath, [self.allow] if isinstance(self.allow, str | os.PathLike) else self.allow)
+        return [f"./{each}" if "/" not in each and Path(each).is_socket() else each for each in given]
 
     def changes(self) -> list[Change]:
         """Of two for one knob, the later holds."""

@@ -41,6 +41,15 @@ def candidates() -> list[str]:
     return sorted(guards, key=lambda guard: guard != first)
 
 
+def _forbid_pushes(environment: dict[str, str]) -> None:
+    """git would send them to hosts that are open for downloads."""
+    count = int(environment.get("GIT_CONFIG_COUNT") or 0)
+    for number, start in enumerate(("https://", "http://"), count):
+        environment[f"GIT_CONFIG_KEY_{number}"] = "url.no-push-in-a-simulation://.pushInsteadOf"
+        environment[f"GIT_CONFIG_VALUE_{number}"] = start
+        environment["GIT_CONFIG_COUNT"] = str(number + 1)
+
+
 class Guard:
     def __init__(self, command: list[str], environment: dict[str, str], settings: Settings) -> None:
         self.tracer: int | None = None  # its process, which ends with the job's last
@@ -54,6 +63,7 @@ class Guard:
             return self._spawn()
         os.makedirs(self._settings.guard_file("downloading"))
         self._plan = Plan.make(self._command, self._settings)
+        _forbid_pushes(self._environment)
         self._proxies = Proxies(self._environment)
         self._reach = Reach(self._settings, self._plan, self._environment, os.getpid())
         for name in candidates():
@@ -138,7 +148,7 @@ class Guard:
                 os._exit(1)
             for store in self._plan.stores:
                 os.makedirs(store, mode=0o700, exist_ok=True)
-            tree = Tree(self._plan, self._settings.patched)
+            tree = Tree(self._plan, self._settings.patched, self._settings.guard_file("marks"))
             self._proxies.serve(self._reach.permits_through_proxy)
             line.send(b"!")
             tracer.serve(Redirect(tree, self._reach).handle)

@@ -6,24 +6,28 @@ import os
 import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 
 from whyoom.core import targets
 from whyoom.core.settings import Settings
 from whyoom.launch.guard.addresses import Address, plain
 
-# With the hosts below them, on the web's ports.
+# On the web's ports. Their neighbours, such as api.github.com and upload.pypi.org, take uploads.
 _SOURCES = (
     "huggingface.co",
+    "cdn*.huggingface.co",
     "hf.co",
-    "download.pytorch.org",
+    "*.hf.co",
+    "download*.pytorch.org",
     "dl.fbaipublicfiles.com",
     "openaipublic.azureedge.net",
     "openaipublic.blob.core.windows.net",
     "pypi.org",
     "files.pythonhosted.org",
     "github.com",
-    "githubusercontent.com",
+    "codeload.github.com",
+    "*.githubusercontent.com",
 )
 _MIRRORS = (
     "HF_ENDPOINT",
@@ -49,7 +53,7 @@ class Hosts:
 
     def allows(self, host: str, port: int) -> bool:
         host = host.lower().rstrip(".")
-        is_source = port in (80, 443) and any(f".{host}".endswith(f".{each}") for each in _SOURCES)
+        is_source = port in (80, 443) and any(fnmatch(host, each) for each in _SOURCES)
         return is_source or any(name == host and each in (None, port) for name, each in self._named())
 
     def allows_address(self, address: Address, port: int) -> bool:

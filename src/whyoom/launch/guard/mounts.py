@@ -83,7 +83,7 @@ class _Root:
         self._folder = folder
         self._projects = plan.projects
         self._mounts = _mounts()
-        self._rules = _RULES | dict.fromkeys([*plan.real, *filter(_is_special, plan.allowed)], "real")
+        self._rules = _RULES | dict.fromkeys([*plan.real, *map(str, _sockets_and_pipes(plan.allowed))], "real")
         self._rules |= dict.fromkeys(plan.projects, "overlay")
         self._on_the_way = {str(each) for path in (*plan.projects, *outputs) for each in Path(path).parents}
         self._on_the_way |= {path for path in outputs if os.path.isdir(path) and path not in plan.projects}
@@ -159,8 +159,9 @@ class _Root:
         return layer
 
 
-def _is_special(path: str) -> bool:
-    return not (os.path.isdir(path) or os.path.isfile(path) or is_within(path, ["/dev"]))
+def _sockets_and_pipes(places: list[str]) -> Iterator[Path]:
+    for place in (Path(each) for each in places if not is_within(each, ["/dev", "/sys"])):
+        yield from (path for path in (place, *place.rglob("*")) if path.is_socket() or path.is_fifo())
 
 
 def _unshare() -> bool:

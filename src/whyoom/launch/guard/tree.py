@@ -7,6 +7,7 @@ there or among the real files. Only this process knows which name leads to it, s
 import contextlib
 import errno
 import itertools
+import mmap
 import os
 import shutil
 import time
@@ -18,6 +19,7 @@ from whyoom.launch.guard import kernel
 from whyoom.launch.guard.plan import MEMORY, Plan
 
 _MOST_LINKS = 40
+_MARKS = 1 << 20
 
 
 class Entry(NamedTuple):
@@ -29,7 +31,7 @@ class Entry(NamedTuple):
 
 
 class Tree:
-    def __init__(self, plan: Plan, patched: Sequence[tuple[str, str]]) -> None:
+    def __init__(self, plan: Plan, patched: Sequence[tuple[str, str]], marks: str) -> None:
         self._plan = plan
         self._stores = tuple(f"{store}/" for store in plan.stores)
         self._numbers = itertools.count()
@@ -37,6 +39,9 @@ class Tree:
         self._places: dict[str, tuple[str, str]] = {}  # the reverse
         self._folders: dict[tuple[str, str], Entry] = {}  # those found before
         self.changed_at: dict[str, int] = {}  # folders
+        with open(marks, "w+b") as file:
+            file.truncate(_MARKS + 1)
+            self._marks = mmap.mmap(file.fileno(), 0)
         for path, copy in patched:
             self._put(self.find("/", path, True, 0), shutil.copy(copy, self._new_location(path)))
 
@@ -75,6 +80,9 @@ class Tree:
         """Whether a change to it is left to the kernel."""
         location = _join(entry.folder, entry.name)
         return entry.location == location and not self.is_own(entry.folder) and self._plan.is_real(location)
+
+    def differs(self, folder: str) -> bool:
+        return folder in self._entries
 
     def listing(self, folder: str) -> list[tuple[str, int, int]]:
         """Each name, with its inode and mode."""
@@ -130,6 +138,7 @@ class Tree:
         _require_writable(target.folder)
         if target.mode:
             self.remove(target)
+        self._mark(source.location, with_all_below=S_ISDIR(source.mode))
         self._put(source, None)
         self._put(target, source.location)
 
@@ -159,6 +168,9 @@ class Tree:
 
     def _put(self, entry: Entry, location: str | None, *, changes_folder: bool = True) -> None:
         self.forget_way_through(entry)
+        self._mark(entry.folder)
+        if entry.mode and entry.location:
+            self._mark(entry.location, with_all_below=S_ISLNK(entry.mode))
         entries = self._entries.setdefault(entry.folder, {})
         entries[entry.name] = location
         if entry.location and self.is_own(entry.location):
@@ -170,8 +182,10 @@ class Tree:
         if changes_folder:
             self.changed_at[entry.folder] = time.time_ns()
 
-    def differs(self, folder: str) -> bool:
-        return folder in self._entries
+    def _mark(self, location: str, *, with_all_below: bool = False) -> None:
+        """Tells native/untouched.c that the kernel's word on this no longer stands."""
+        if not self.is_own(location):
+            self._marks[_MARKS if with_all_below else os.lstat(location).st_ino % _MARKS] = 1
 
     def _new_location(self, near: str) -> str:
         return self._stores[f"{near}/".startswith(f"{MEMORY}/")] + str(next(self._numbers))

@@ -9,7 +9,7 @@ from typing import Any
 
 from whyoom import core
 from whyoom.core import dismissals
-from whyoom.runtime.process import patches, session, stages
+from whyoom.runtime.process import patches, session, stages, uploads
 
 _PACKAGE = core.PACKAGE + os.sep
 _NOTEBOOK = os.path.join(os.path.dirname(__file__), "notebook.py")
@@ -110,6 +110,7 @@ def record(error: BaseException) -> None:
     except Exception:
         message = ""
     session.write(Crashed, type(error).__name__, message, where)
+    uploads.own_up(error)
     session.flush()
     if (
         isinstance(error, OSError)

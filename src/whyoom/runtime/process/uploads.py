@@ -8,11 +8,22 @@ from whyoom.core import targets
 from whyoom.runtime.process import patches, session
 
 note = session.note
+switched_off: dict[str, str] = {}  # by package, the tracker's name
 
 
 def scratch(name: str) -> str:
     """A folder that is thrown away with the run."""
     return os.path.join(session.settings.folder, name)
+
+
+def own_up(error: BaseException) -> None:
+    """For an exception that ends the process. A job that reads from a tracker finds it empty."""
+    from traceback import walk_tb
+
+    packages = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in walk_tb(error.__traceback__))
+    if not isinstance(error, ImportError) and (name := next(filter(None, map(switched_off.get, packages)), None)):
+        text = f"whyoom switches {name} off, which may be why the job failed."
+        session.doubt("switched-off", text, next=f"If the job reads its input from {name}, give it a local copy.")
 
 
 def require(host: str, port: int) -> None:
