@@ -79,6 +79,14 @@ def test_python_a_shell_and_native_code_reach_only_what_is_allowed(place, option
         assert run.json["refused"] == []
 
 
+@under()
+def test_device_that_is_only_read_is_listed_too(place):
+    master, slave = os.openpty()
+    run = place.simulate(f"open({os.ttyname(slave)!r}, 'rb')")
+    assert run.json["refused"] == [{"target": os.ttyname(slave), "where": "train.py:1"}]
+    os.close(master), os.close(slave)
+
+
 def test_its_own_servers_and_terminals_need_no_option(place):
     script = """
         import multiprocessing, os, pty, socket, subprocess

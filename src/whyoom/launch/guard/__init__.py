@@ -62,6 +62,8 @@ class Guard:
         if self._settings.mode != "simulate":
             return self._spawn()
         os.makedirs(self._settings.guard_file("downloading"))
+        with open(self._settings.guard_file("marks"), "wb") as marks:
+            marks.truncate(calls.MARKS + 1)
         self._plan = Plan.make(self._command, self._settings)
         _forbid_pushes(self._environment)
         self._proxies = Proxies(self._environment)

@@ -103,7 +103,7 @@ _ARCHITECTURE, _SECCOMP = (0xC000003E, 317) if IS_X86 else (0xC00000B7, 277)
 _LOAD, _IF_EQUAL, _IF_ABOVE, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x25, 0x45, 0x06
 _RUN, _NOTIFY, _TRACE, _FAIL = 0x7FFF0000, 0x7FC00000, 0x7FF00000, 0x50000
 _ARGUMENTS = 16  # where they begin in `seccomp_data`
-_PASS = 0x57594F4D  # see native/untouched.c
+_PASS, MARKS = 0x57594F4D, 1 << 20  # see native/untouched.c
 _NO_NEW_PRIVILEGES, _SET_FILTER = 38, 1
 _KEEP_SPECULATING, _WITH_LISTENER, _UNINTERRUPTED = 4, 8, 32
 _PATH_MAX = 4096
@@ -167,9 +167,9 @@ def _install(names: Iterable[str], stop: int, flags: int) -> int:
             body = [(_LOAD, 0, 0, _ARGUMENTS + 8 * 5), (_IF_EQUAL, 1, 0, 0), *body, run]
         elif name == "newfstatat":  # not as `fstat`
             body = [(_LOAD, 0, 0, flags_at), (_IF_EQUAL, 1, 0, EMPTY_PATH), *body, run]
-        elif name in ("open", "openat") and stop == _NOTIFY:  # the mounts see to the rest
-            body = [(_LOAD, 0, 0, flags_at), (_IF_ANY_BIT, 0, 1, WRITING | os.O_NOCTTY), *body, run]
-        if name in ("newfstatat", "openat") and stop == _TRACE:
+        elif name in ("open", "openat") and stop == _NOTIFY:  # what may be a device
+            body = [(_LOAD, 0, 0, flags_at), (_IF_ANY_BIT, 1, 0, os.O_DIRECTORY | os.O_PATH), *body, run]
+        if name in ("newfstatat", "openat"):
             body = [(_LOAD, 0, 0, _ARGUMENTS + 4), (_IF_EQUAL, 0, 1, _PASS), run, *body]
         if (number := kind.numbers[IS_X86]) is not None:
             steps += [(_IF_EQUAL, 0, len(body), number), *body]

@@ -9,7 +9,7 @@ import struct
 
 from whyoom.launch.guard import kernel
 from whyoom.launch.guard.addresses import socket_path
-from whyoom.launch.guard.calls import HERE, Call
+from whyoom.launch.guard.calls import HERE, WRITING, Call
 from whyoom.launch.guard.reach import Reach
 
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
@@ -37,7 +37,8 @@ def serve(descriptor: int, reach: Reach) -> None:
 def _check(call: Call, reach: Reach) -> None:
     if call.kind.action == "open":
         path = os.path.join(*call.path(call.kind.paths[0]))
-        if not path.startswith(_OWN_NAMES):
+        only_reads = not call.flags & WRITING and (os.path.isfile(path) or not os.path.exists(path))
+        if not (only_reads or path.startswith(_OWN_NAMES)):
             reach.open(call, os.path.realpath(path))
     elif (name := socket_path(call)) is None:
         reach.send(call)

@@ -56,7 +56,7 @@ def enter(settings: Settings, plan: Plan, outputs: list[str]) -> None:
 
 
 def _close_devices(plan: Plan) -> None:
-    """The filter lets by a call that only reads. They are closed one by one, since the job may make terminals."""
+    """The listener cannot see a device behind a link that the job made. One by one, since it may make terminals."""
     for folder, folders, files in os.walk("/dev"):
         folders[:] = [name for name in folders if os.path.join(folder, name) != MEMORY]
         for path in (os.path.join(folder, name) for name in files):

@@ -4,13 +4,14 @@ import contextlib
 import errno
 import json
 import os
+import re
 import signal
 import socket
 import struct
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from stat import S_ISBLK, S_ISCHR, S_ISFIFO, S_ISSOCK
+from stat import S_ISBLK, S_ISCHR, S_ISFIFO, S_ISREG, S_ISSOCK
 from typing import NoReturn
 
 from whyoom.core import targets
@@ -43,8 +44,8 @@ class Reach:
             raise kernel.error(errno.EACCES)
         mode = _mode(location)
         is_pipe = S_ISFIFO(mode) and not self._plan.is_real(location)
-        is_device = S_ISCHR(mode) or S_ISBLK(mode) or is_pipe or (mode and is_within(location, _CONTROLS))
-        if not is_device or (location.startswith("/proc/") and not is_within(location, _CONTROLS)):
+        is_control = S_ISREG(mode) and is_within(location, _CONTROLS)
+        if not (S_ISCHR(mode) or S_ISBLK(mode) or is_pipe or is_control) or re.match(r"/proc/\d", location):
             return
         if self._plan.may_open(location) or is_within(location, self._plan.stores):
             return

@@ -16,10 +16,10 @@ from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
 from typing import NamedTuple
 
 from whyoom.launch.guard import kernel
+from whyoom.launch.guard.calls import MARKS
 from whyoom.launch.guard.plan import MEMORY, Plan
 
 _MOST_LINKS = 40
-_MARKS = 1 << 20
 
 
 class Entry(NamedTuple):
@@ -39,8 +39,7 @@ class Tree:
         self._places: dict[str, tuple[str, str]] = {}  # the reverse
         self._folders: dict[tuple[str, str], Entry] = {}  # those found before
         self.changed_at: dict[str, int] = {}  # folders
-        with open(marks, "w+b") as file:
-            file.truncate(_MARKS + 1)
+        with open(marks, "r+b") as file:
             self._marks = mmap.mmap(file.fileno(), 0)
         for path, copy in patched:
             self._put(self.find("/", path, True, 0), shutil.copy(copy, self._new_location(path)))
@@ -185,7 +184,7 @@ class Tree:
     def _mark(self, location: str, *, with_all_below: bool = False) -> None:
         """Tells native/untouched.c that the kernel's word on this no longer stands."""
         if not self.is_own(location):
-            self._marks[_MARKS if with_all_below else os.lstat(location).st_ino % _MARKS] = 1
+            self._marks[MARKS if with_all_below else os.lstat(location).st_ino % MARKS] = 1
 
     def _new_location(self, near: str) -> str:
         return self._stores[f"{near}/".startswith(f"{MEMORY}/")] + str(next(self._numbers))

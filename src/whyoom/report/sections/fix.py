@@ -2,6 +2,7 @@
 
 import shlex
 
+from whyoom.core import secrets
 from whyoom.core.units import format_size
 from whyoom.report import Report
 from whyoom.report.blocks import Blocks, Gap, Headline, Patch, Suggestion, Text
@@ -101,3 +102,5 @@ def next_steps(report: Report) -> Blocks:
     variables = "".join(f"{name}={shlex.quote(value)} " for name, value in fix.environment.items())
     yield Text(f"{'Then run' if fix.patch else 'Run'}{'' if fix.is_new_command else ' it as before'}:")
     yield Patch("  " + variables + shlex.join([*start, *fix.command]))
+    if any(secrets.MASK in word for word in fix.command):
+        yield Text(secrets.NOTE)

@@ -34,7 +34,7 @@ def require(host: str, port: int) -> None:
     allowed = [targets.host_and_port(each) for each in session.settings.allow if not targets.is_path(each)]
     if (host, port) not in allowed and (host, None) not in allowed:
         session.write(Blocked, target := targets.join(host, port), frames.caller())
-        raise ConnectionError(targets.refusal([target]))
+        raise ConnectionError(f"whyoom refused {target}")
 
 
 def force(owner: Any, name: str, **forced: object) -> None:

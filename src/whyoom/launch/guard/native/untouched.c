@@ -1,4 +1,4 @@
-// Spares the tracer the calls that only read an untouched file, which are nearly all that imports make.
+// Spares the guard the calls that only read an untouched file, which are nearly all that imports make.
 // The kernel is asked first, with a pass that the filter lets by. Its answer stands unless the tracer has marked the
 // inode that it found: see `Tree._mark`. Programs that do not come this way are only slower.
 
