@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from support import whyoom, write
@@ -12,7 +13,7 @@ from support import whyoom, write
 from whyoom.cli import main
 from whyoom.core import builds
 from whyoom.core.errors import WhyoomError
-from whyoom.launch import fetching
+from whyoom.launch import driver, fetching
 
 SCRIPT = "import torch, torchvision, helper\nprint('ran on', torch.__version__, torchvision.__version__, helper.whose)"
 
@@ -99,6 +100,6 @@ def test_with_no_room_it_says_so_before_any_download(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("command", ["simulate", "fit", "fix"])
 def test_macos_is_told_of_a_container(folder, monkeypatch, capsys, command):
-    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(driver, "sys", SimpleNamespace(platform="darwin"))
     assert main([command, "--gpu", "t4", str(folder / "project/train.py")]) == 2
     assert "docker run" in capsys.readouterr().err

@@ -46,8 +46,8 @@ def once(argv: list[str], options: Options, **how: Any) -> running.Result:
     """`how` goes to `running.run`."""
     named = gpus.find(options.gpu) if options.gpu is not None else gpus.local()
     card = _card(named, options)
-    checks.require_local(argv)
     driver.require()
+    checks.require_local(argv)
     torch = driver.provide_torch() if commands.is_python_job(argv) else None
     overhead = options.size("overhead")
     eager = os.environ.get("CUDA_MODULE_LOADING") == "EAGER"
