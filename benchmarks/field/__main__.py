@@ -4,9 +4,11 @@ import argparse
 import dataclasses
 import fnmatch
 import json
+import os
 import shlex
 import signal
 import sys
+import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent))  # also under `python -m benchmarks.field`
@@ -73,7 +75,9 @@ def main():
         if args.print:
             print(f"# {script}\n{script.read_text()}")
             continue
-        cost = measure([script], folder / "output.log", args.seconds, args.ram * table.GIB, args.verbose)
+        with tempfile.TemporaryDirectory() as scratch:  # a job that is killed cannot tidy up
+            environment, log = os.environ | {"TMPDIR": scratch}, folder / "output.log"
+            cost = measure([script], environment, log, args.seconds, args.ram * table.GIB, args.verbose)
         result = table.judge(job, args.mode, cost, folder / "report.json")
         (folder / "result.json").write_text(json.dumps(dataclasses.asdict(result), default=str, indent=1))
         if not results:

@@ -90,9 +90,12 @@ def prepare(name, checkout):
 
 def build_driver(checkout):
     """A fresh worktree has no compiled driver, and an old one may have a stale one."""
-    built = [path.stat().st_mtime for path in checkout.glob("src/**/*.so")]
-    sources = [path.stat().st_mtime for path in checkout.glob("src/**/native/*")]
-    if not built or max(built) < max(sources, default=0):
-        install("torch", [*TORCH, "uv"])
+    sources = list(checkout.glob("src/**/native/*"))
+    built = [library for folder in {path.parents[1] for path in sources} for library in folder.glob("*.so")]
+    if last_change(built) < last_change(sources):
         install("build", project(checkout)["build-system"]["requires"])
         subprocess.run([python("build"), "hatch_build.py"], cwd=checkout, check=True)
+
+
+def last_change(paths):
+    return max((path.stat().st_mtime for path in paths), default=0)

@@ -50,7 +50,6 @@ def proportional_bytes(pid):
 
 
 def end_descendants(process):
-    """Asks first, so that whyoom removes its scratch folder."""
     for number, patience in ((signal.SIGTERM, 3), (signal.SIGKILL, 10)):
         for pid in descendants():
             with contextlib.suppress(ProcessLookupError):
@@ -63,11 +62,13 @@ def end_descendants(process):
             time.sleep(0.02)
 
 
-def measure(command, log, most_seconds, most_ram, echo=False):
+def measure(command, environment, log, most_seconds, most_ram, echo=False):
     # Orphans become our children, so none escapes the count or the cap.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     cost, before, start = Cost(), sum(os.times()[2:4]), time.monotonic()
-    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    process = subprocess.Popen(
+        command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
     sampled = weighed = 0
     progress, tail = (start, 0), b""
     try:
@@ -89,7 +90,7 @@ def measure(command, log, most_seconds, most_ram, echo=False):
                 if stepped:
                     cost.first_step = cost.seconds
                 # Forked workers share pages, which resident sizes count twice. The exact figure is dear to read.
-                if sum(resident for _, resident in tree.values()) > cost.ram and now - weighed > 0.5:
+                if sum(resident for _, resident in tree.values()) > cost.ram and now - weighed > 1:
                     weighed, cost.ram = now, max(cost.ram, sum(map(proportional_bytes, tree)))
                 if cost.seconds > progress[1] + 1:
                     progress = now, cost.seconds

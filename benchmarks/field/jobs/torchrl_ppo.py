@@ -8,8 +8,8 @@ The largest pass is the critic's over all 1,024 frames, for the advantages. The 
 # gpu = "rtx3060"
 # verdict = "fits"
 # need = [0.6, 1.05]
-# short = "--frames 2048 --evaluate-every 1"
-# small = "--frames 128 --frames-per-batch 64 --batch-size 32 --evaluate-every 1"
+# short = "--frames 3072 --evaluate-every 2"
+# small = "--frames 256 --frames-per-batch 64 --batch-size 32 --evaluate-every 3"
 # ///
 
 import argparse
@@ -46,12 +46,11 @@ def network(outputs, *last):
     return torch.nn.Sequential(Scale(), encoder, MLP(3136, outputs, num_cells=[512]), *last).to(device)
 
 
-def environment(count):
-    several = SerialEnv(count, lambda: GymWrapper(camera_task((3, 84, 84)), device=device))
-    return TransformedEnv(several, Compose(RewardSum()))
+def task():
+    return GymWrapper(camera_task((3, 84, 84)), device=device)
 
 
-env = environment(4)
+env = TransformedEnv(SerialEnv(4, task), Compose(RewardSum()))
 policy = TensorDictModule(network(4, NormalParamExtractor()), ["observation"], ["loc", "scale"])
 actor = ProbabilisticActor(policy, ["loc", "scale"], distribution_class=TanhNormal, return_log_prob=True)
 critic = ValueOperator(network(1), ["observation"])
@@ -78,7 +77,7 @@ LogValidationReward(
     record_frames=200,
     frame_skip=1,
     policy_exploration=actor,
-    environment=environment(1),
+    environment=TransformedEnv(task(), Compose(RewardSum())),  # the hook closes it after each batch, so no SerialEnv
     exploration_type=ExplorationType.DETERMINISTIC,
 ).register(trainer)
 EarlyStopping(monitor="r_evaluation", mode="max", patience=400_000).register(trainer)

@@ -1,6 +1,8 @@
 """`trl grpo` tunes a model of Llama-3.2-1B's shape on 2,000 prompts, with 8 completions of up to 512 tokens each.
 
-Weights, gradients and Adam's state are four copies of 4.6 GiB.
+Weights, gradients and Adam's state are four copies of 4.6 GiB. The most of the range adds a fifth for Adam's step, and
+three of the completions' scores, 8 x 512 x 128,256 floats or 2.0 GiB. This is arithmetic alone, not yet held against
+the short version, which takes minutes.
 """
 
 # /// field
