@@ -40,6 +40,16 @@ def processes_in(folder):
     return found
 
 
+def descendant(process, generation):
+    """But not the guard's tracer, which is a fork of the keeper."""
+    for step in range(generation):
+        children = [child for child in process.children() if step != 1 or child.cmdline() != process.cmdline()]
+        if not children:
+            return None
+        process = children[0]
+    return process
+
+
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
 @pytest.mark.parametrize("victim", ["whyoom", "script", "worker"])
 def test_nothing_is_left_and_the_capture_opens(tmp_path, victim, seed):
@@ -50,12 +60,9 @@ def test_nothing_is_left_and_the_capture_opens(tmp_path, victim, seed):
     with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as launcher:
         family = psutil.Process(launcher.pid)
         generation = {"whyoom": 0, "script": 2, "worker": 3}[victim]  # the keeper is between the first two
-        wait_until(lambda: len(family.children(recursive=True)) >= max(generation, 1))
+        wait_until(lambda: descendant(family, max(generation, 1)))
         time.sleep(random.Random(f"{victim}{seed}").uniform(0, 0.6))
-        members = [family]
-        for _ in range(generation):
-            members = members[0].children()
-        members[0].kill()
+        descendant(family, generation).kill()
         launcher.wait(60)
     wait_until(lambda: not processes_in(folder))
     run = whyoom("explain", "run.whyoom", cwd=folder)

@@ -10,6 +10,7 @@ import pytest
 from scratch_jobs import Place
 from support import ROOT, WHYOOM
 
+_AS_ANOTHER = ("overlay-as-another", "ptrace-as-another")
 _OTHER = ["setpriv", "--reuid=54321", "--regid=54321"]
 
 
@@ -32,7 +33,7 @@ def others_whyoom():
         yield python, library
 
 
-@pytest.fixture(params=["overlay", "ptrace", "overlay-as-another", "ptrace-as-another"])
+@pytest.fixture(params=["overlay", "ptrace", *(pytest.param(name, marks=pytest.mark.slow) for name in _AS_ANOTHER)])
 def place(request):
     guard, _, is_another = request.param.partition("-")
     with tempfile.TemporaryDirectory() as name:

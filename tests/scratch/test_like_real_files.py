@@ -15,6 +15,7 @@ FILES = {
 
 
 @under("ptrace")
+@pytest.mark.slow
 def test_random_calls(place):
     start = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import random_file_calls as calls; "
     assert_like_real(place, start + "calls.play(15)", prepare=start + "calls.prepare(15)")

@@ -39,7 +39,9 @@ def arrived(source, take):
     return found
 
 
-@pytest.mark.parametrize("options", [(), ("--allow-writes",)], ids=["", "allow-writes"])
+@pytest.mark.parametrize(
+    "options", [(), pytest.param(["--allow-writes"], marks=pytest.mark.slow)], ids=["", "allow-writes"]
+)
 def test_python_a_shell_and_native_code_reach_only_what_is_allowed(place, options):
     with contextlib.ExitStack() as stack:
         tcp = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
@@ -123,12 +125,15 @@ def test_proxy_carries_only_what_is_allowed(place):
         for port in (1, 2, 3):
             try: print(urllib.request.urlopen(f"http://127.0.0.2:{port}/").status)
             except urllib.error.HTTPError as error: print(error.code)
+        for port in (2, 4):
+            try: urllib.request.urlopen(f"https://127.0.0.2:{port}/")
+            except urllib.error.URLError as error: print(str(error.reason).split()[3])
     """
     with web_server() as proxy:
         variables = {"http_proxy": proxy.url, "no_proxy": "", "NO_PROXY": "", "HF_ENDPOINT": "http://127.0.0.2:1"}
-        run = place.simulate(script, "--allow", "127.0.0.2:2", **variables)
-    assert run.lines == ["200", "200", "403"] and len(proxy.requests) == 2, run
-    assert [each["target"] for each in run.json["refused"]] == ["127.0.0.2:3"]
+        run = place.simulate(script, "--allow", "127.0.0.2:2", https_proxy=proxy.url, **variables)
+    assert run.lines == ["200", "200", "403", "501", "403"] and len(proxy.requests) == 3, run
+    assert [each["target"] for each in run.json["refused"]] == ["127.0.0.2:3", "127.0.0.2:4"]
 
 
 @under("overlay")

@@ -67,7 +67,8 @@ class Options:
             raise WhyoomError(f"--allow takes HOST, HOST:PORT, or the path of a socket or a device, not {wrong[0]!r}.")
 
     def allowed(self) -> list[str]:
-        given = map(os.fspath, [self.allow] if isinstance(self.allow, str | os.PathLike) else self.allow)
+        listed = [self.allow] if isinstance(self.allow, str | os.PathLike) else self.allow
+        given = [os.fspath(each) for each in listed]
         return [f"./{each}" if "/" not in each and Path(each).is_socket() else each for each in given]
 
     def changes(self) -> list[Change]:
