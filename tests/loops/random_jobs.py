@@ -23,7 +23,27 @@ class Items(Dataset):
     def __getitem__(self, index):
         return torch.zeros({big} // 4 if index == {rare} else 16 + index % 50)
 
-joined = rows(1)
+joined = cache = rows(1)
+scheduler = torch.optim.lr_scheduler.StepLR(torch.optim.SGD(net.parameters(), 0), {period})
+scheduler.optimizer.step()
+log = open("log{seed}.txt", "w", buffering=1)
+
+class Counted(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("seen", torch.zeros((), dtype=torch.long))
+        self.calls = 0
+        self.register_forward_pre_hook(lambda module, _: setattr(module, "calls", module.calls + 1))
+    def forward(self):
+        self.seen += 1
+
+class Swarm:
+    time = 0
+    def step(self):
+        self.time += 1
+        return [0] * (3 if self.time < {late} else 9)
+
+counted, swarm = Counted(), Swarm()
 
 def sizes():
     for at in range({steps}):
@@ -59,6 +79,10 @@ SIZES = [
     "size += random.randrange({big})",
     "size += {big} * (random.random() < 0.004)",
     "size += max(0, {big} - abs(step - {late}) * 200)",
+    "scheduler.step()\nsize += {stages}[min(scheduler.last_epoch // {period}, 7)]",
+    "counted()\nsize += {big} * ({late} < counted.calls < {late} + 30)",
+    "counted()\nsize += {big} if counted.seen % {period} == 0 else 0",
+    "size += {big} // 9 * len(swarm.step())",
 ]
 BRANCHES = [
     "if step % {period} == {period} - 1: evaluate({big})",
@@ -79,10 +103,19 @@ LEAKS = [
     "kept.append(loss.item())",
     "joined = torch.cat([joined, rows({leak} // 2)])",
     "latest = rows(size)",
+    "cache = torch.cat([cache, rows({leak} // 2)])[-{period} * {leak} // 2 :]",
+    "named[f'item{{step}}'] = loss.item()",
+    "print(step, file=log)",
     "if step % {some} == 0: kept.append(rows(16 * {leak}))",
     "if step > {late}: kept.append(rows({leak}))",
 ]
-ENDS = ["pass", "evaluate({big})", "evaluate(40 * len(kept) + 1)"]
+ENDS = [
+    "pass",
+    "evaluate({big})",
+    "evaluate(40 * len(kept) + 1)",
+    "evaluate(40 * len([named[key] for key in sorted(named)]) + 1)",
+    "evaluate(40 * len(open(log.name).readlines()) + 1)",
+]
 
 
 def script(seed):

@@ -18,6 +18,8 @@ STAGE = "WHYOOM_STAGE"  # see `stages`
 NO_STAGE_YET = "none"
 _RUNTIME = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "runtime")
 BOOT_FOLDER = os.path.join(_RUNTIME, "boot")
+EVERYTHING = "*"  # among the places that are spared
+SPARED_WORK = 1_200_000  # requests that a run may make to do without some leaps
 FLUSH_SECONDS = 0.1  # how long an event may wait in a process's memory
 DRIVER = os.path.join(_RUNTIME, "device", "libwhyoom-cuda.so")
 NAMES = os.path.join(os.path.dirname(_RUNTIME), "launch", "guard", "native", "libwhyoom-names.so")
@@ -44,6 +46,8 @@ class Settings(NamedTuple):
     full: bool = False
     patched: Sequence[tuple[str, str]] = ()  # real files, each with the copy that the job sees in its place
     exported: Sequence[tuple[str, str]] = ()  # further variables for the job
+    spared: Sequence[str] = ()  # loops and branches that are left alone, since the job failed after a change to them
+    looping: Sequence[str] = ()  # libraries' files that are known to hold a long loop
     checks_slices: bool = False  # from the start, and not only once the job has failed
 
     @property
@@ -55,6 +59,11 @@ class Settings(NamedTuple):
     def request_file(self) -> str:
         """Has a `builds.Request` on each line, from the processes that lack a CUDA build."""
         return os.path.join(self.folder, "wanted")
+
+    @property
+    def interventions_file(self) -> str:
+        """Has on each line what whyoom did to the job: its kind, its place, and the work that it saved."""
+        return os.path.join(self.folder, "interventions")
 
     @property
     def first_process_link(self) -> str:

@@ -6,13 +6,13 @@ import sys
 
 import torch
 
-from whyoom.runtime.loops import run
+from whyoom.runtime.loops import run, standing
 
-run._CHEAP, run._BRIEF, run._SAMPLE, run._SAMPLE_ITERATIONS, run._STATEMENTS = 300, 100, 100, 16, 4000
+standing._SHORT_JOB, run.SAMPLE = 300, 100
 
 for card, script in enumerate(sys.argv[1:]):
     if not (child := os.fork()):
         torch.cuda.set_device(card)
         runpy.run_path(script)
         break
-    os.waitpid(child, 0)
+    assert os.waitpid(child, 0)[1] == 0

@@ -9,7 +9,7 @@ from whyoom.analysis.replay.phases import Phases
 from whyoom.analysis.replay.timeline import Process, Refusal, Timeline
 from whyoom.analysis.verdict import skipped
 from whyoom.core import targets
-from whyoom.core.capture.events import Blocked, Crashed
+from whyoom.core.capture.events import Blocked, Crashed, Forced
 from whyoom.report import Doubt, Ending, Refused
 
 _MESSAGE_LENGTH = 160
@@ -17,7 +17,8 @@ UNUSED = (
     'The script ran without using the GPU. If it should, check that it moves its model to "cuda", '
     "and that these arguments make it train."
 )
-_AFTER_A_CUT = " whyoom had ended a loop early, which may be why; --full runs every step."
+_OUR_DOING = " whyoom had skipped iterations or forced a branch, which may be why."
+_WITHOUT_US = "--full runs every step, and shows whether the job fails by itself."
 _MEND = "Mend what made it fail, and run it again."
 _UNFINISHED = {
     "cut-short": ("The capture stops before the job's end", "Make a new capture."),
@@ -39,7 +40,8 @@ def how(timeline: Timeline) -> Ending:
 
 def doubts(timeline: Timeline) -> Iterator[Doubt]:
     ended, status, simulated = how(timeline), _status(timeline), timeline.header.source == "simulate"
-    process, why = _crashed(timeline), _AFTER_A_CUT * skipped.any_cut(timeline)
+    process, why = _crashed(timeline), _OUR_DOING * bool(skipped.any_cut(timeline) or timeline.said(Forced))
+    settled_by = _WITHOUT_US if why else _MEND
     if ended in _UNFINISHED:
         text, settled_by = _UNFINISHED[ended]
         yield Doubt(kind=ended, text=f"{text}, so more memory may be needed later.", next=settled_by)
@@ -51,10 +53,12 @@ def doubts(timeline: Timeline) -> Iterator[Doubt]:
         assert process.crash
         where = process.crash.where and relative(process.crash.where, timeline.header.cwd)
         text = _crash("The script" if status else f"Process {process.pid}", where, process.crash)
-        yield Doubt(kind="crash", where=where, text=text.removesuffix(".") + "." + why if why else text, next=_MEND)
+        yield Doubt(
+            kind="crash", where=where, text=text.removesuffix(".") + "." + why if why else text, next=settled_by
+        )
     elif status:
         text = f"The script {_exit(status)}, so more memory may be needed later.{why}"
-        yield Doubt(kind="crash", text=text, next=_MEND)
+        yield Doubt(kind="crash", text=text, next=settled_by)
 
 
 def blamed(timeline: Timeline, found: list[Doubt]) -> Iterator[Doubt]:

@@ -32,5 +32,5 @@ def notes(timeline: Timeline, stopped: bool) -> Iterator[str]:
         return
     yield (
         f"Ran {longest.ran:,} {count} loop at {relative(longest.where, timeline.header.cwd)}{also}: "
-        "those with a new path or a larger size. --full runs every step."
+        "the first, the last, and those where something changes. --full runs every step."
     )

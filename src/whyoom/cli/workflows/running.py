@@ -13,6 +13,7 @@ import psutil
 
 from whyoom.cli.workflows import outputs
 from whyoom.cli.workflows.options import Options
+from whyoom.cli.workflows.retries import Retries
 from whyoom.core.builds import Request
 from whyoom.core.capture import writer
 from whyoom.core.capture.events import Card, Header
@@ -111,15 +112,19 @@ def run(
         changes.append(Change(watched))
     told = [(change.knob, change.value) for change in changes]
     provided: list[Request] = []
-    report = None
+    report, retries, began = None, Retries(), time.monotonic()
     while report is None:
-        with new_capture(header, options, changes=told, **fields) as settings, open(os.devnull, "w") as nowhere:
+        with (
+            new_capture(header, options, changes=told, **fields, **retries.fields) as settings,
+            open(os.devnull, "w") as nowhere,
+        ):
             # JSON or HTML on standard output must stand alone.
             stdout = nowhere.fileno() if quiet else _STDERR if outputs.STDOUT in (options.json, options.html) else None
             reading = Reading(settings.capture)
-            outcome = job.run(header.argv, settings, reading.keep_up, max_time=options.max_time, stdout=stdout)
+            left = options.max_time and max(1e-3, options.max_time - (time.monotonic() - began))
+            outcome = job.run(header.argv, settings, reading.keep_up, max_time=left, stdout=stdout)
             if outcome.reason == "interrupted" or not driver.provide_requested(settings, provided):
-                report = reading.report(options, further=quiet, advise=advise)
+                report = retries.final(settings, reading.report(options, further=quiet, advise=advise))
     _require_reached(changes, report, outcome.status)
     if outcome.status == _USAGE_ERROR and (ours := [word for word in header.argv if word in _OFTEN_MISPLACED]):
         hint = f"If {ours[0]} was meant for whyoom, put it before the script: what follows the script is the script's."

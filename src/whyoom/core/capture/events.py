@@ -346,6 +346,13 @@ class Shortened(NamedTuple):
     updates: int | None  # steps of the optimizer before the first that was skipped
 
 
+class Forced(NamedTuple):
+    """A branch on a simulated value was taken the other way."""
+
+    time: int
+    where: str
+
+
 class Growth(NamedTuple):
     """What the iterations that a run has skipped so far would have left on the card."""
 
@@ -413,7 +420,7 @@ Event = (
     | Outside | Phase | Note | Doubt | Fact | Crashed | Ended | Outcome
     | PoolReleased
     | Simulated | OptimizerMade | Knob | Holder | KernelStack | Measured | Refusal | Unwritten | HostUse | HostGrowth
-    | Callers | Module | Shortened | Growth | SkippedPeak | Blocked
+    | Callers | Module | Shortened | Forced | Growth | SkippedPeak | Blocked
 )  # fmt: skip
 
 # The first item of each line in the file: "empty-cache" for EmptyCache. The two frequent ones are short.

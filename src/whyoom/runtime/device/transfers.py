@@ -1,5 +1,6 @@
 """Values on their way out of the device, and checks on them that would stop a script."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -11,16 +12,23 @@ from whyoom.runtime.values import REAL, UNCOMPUTED
 
 _LARGEST_STAND_IN = 16 * MIB  # a larger download is left as untouched pages, so that saving a model costs no RAM
 
+readers: list[Callable[[Any], None]] = []  # hear of each guess that reaches the host
+
 
 def download(target: Tensor, source: Tensor) -> Tensor:
     found = values.memory_of(source)
+    for hear in readers if found.state != REAL else ():
+        hear(_readable(source).item() if source.numel() == 1 else None)
     if found.host is None and found.state != REAL and target.nbytes >= _LARGEST_STAND_IN and leave_blank(target):
         return target
     return target.copy_(_readable(source))
 
 
 def item(tensor: Tensor) -> Any:
-    return _readable(tensor).item()
+    value = _readable(tensor).item()
+    for hear in readers if values.state_of(tensor) != REAL else ():
+        hear(value)
+    return value
 
 
 def copy_uncomputed(target: Tensor, source: Tensor) -> bool:

@@ -1,35 +1,52 @@
-"""Runs only those iterations of a loop that can show something new. docs/stopping.md gives the rule.
+"""Shortens long loops, and keeps guesses from deciding alone. docs/stopping.md gives the rules.
 
-`loading` has the job's code rewritten by `instrument`, so that it calls `hooks`. Each `run` of a loop that is long
-enough has a `lookahead` go through its coming iterations `dry`, until `novelty` picks one to run for real. `items` and
-`loaders` supply the data, and `growth` counts what the skipped iterations would have left behind.
+Every iteration that runs is the job's own code. `loading` and `reaching` have that code rewritten, so that it calls
+`hooks`. A `run` of a loop that is long enough is watched: the `survey` finds its numbers, `paces` how they move, and
+`stops` how far its comparisons let them be moved. `loaders`, `draws` and `streams` bring the largest inputs forward,
+and `growth` counts what skipped iterations would have kept. `decisions` takes the branches on `guesses` both ways.
 """
 
 import atexit
 import builtins
+import sys
+from typing import Any
 
-from whyoom.runtime.loops import hooks
-from whyoom.runtime.process import patches, session
+from whyoom.runtime.loops import hooks, loading
+from whyoom.runtime.process import patches
 
 
 def prepare() -> None:
     """Before the script's first line."""
-    if not session.settings.full:
-        from whyoom.runtime.loops import loading
-
-        patches.replace(builtins, hooks.NAME, hooks)
-        loading.install()
+    patches.replace(builtins, hooks.NAME, hooks)
+    loading.install()
 
 
 def install() -> None:
     """Once torch is simulated."""
-    from whyoom.runtime.loops import instrument, listener, loaders, run
+    import torch
+
+    from whyoom.runtime import values
+    from whyoom.runtime.device import transfers
+    from whyoom.runtime.loops import compiling, decisions, guesses, listener, loaders, net, run, stops
     from whyoom.runtime.observe.activity import progress
+    from whyoom.runtime.process import frames
     from whyoom.runtime.process.torch_compat import compiler
+
+    def truth(real: Any, tensor: Any) -> bool:
+        natural, frame = real(tensor), sys._getframe(2)
+        file = frame.f_code.co_filename
+        if not tensor.is_cuda or (frames.owners[file] == frames.PLUMBING and "/torch/optim/" not in file):
+            return natural  # type: ignore[no-any-return]
+        if type(tensor) is not torch.Tensor or values.state_of(tensor) == values.REAL:
+            return natural  # type: ignore[no-any-return]
+        return decisions.decide(f"{file}:{frame.f_lineno}:", natural, guesses.SCORE, frame)
 
     progress.listen(hearing := listener.Listener())
     atexit.register(hearing.look, None)
-    if not session.settings.full:
-        hooks.begin_with(run.begin)
-        loaders.install()
-        compiler.before_tracing(instrument.make_plain)
+    atexit.register(decisions.doubt_untaken)
+    hooks.start(run.Run, stops.note_formula)
+    transfers.readers.append(guesses.read)
+    patches.around(torch.Tensor, "__bool__")(truth)
+    loaders.install()
+    net.install()
+    compiler.before_tracing(compiling.make_plain)

@@ -8,11 +8,14 @@ from typing import Any
 
 from whyoom.core.capture import events
 from whyoom.runtime.device import meter
-from whyoom.runtime.device.books import Memory as Block
+from whyoom.runtime.device.books import Memory
 from whyoom.runtime.device.meter import Reading
+from whyoom.runtime.loops.lanes import now
+from whyoom.runtime.loops.net import FULL
 from whyoom.runtime.process import session
 
 _BYTES_TO_A_REQUEST = 32 * 1024  # loading so many takes about as long
+_WORTH_NOTICE = 64 * 1024
 _TAIL = 10
 _FEW_SIZES = 3
 
@@ -28,38 +31,36 @@ class Tally(threading.local):
 
 @dataclass(eq=False)
 class Owed:
-    """Memory that piles up by ways that dry iterations do not follow, such as a graph."""
+    """Memory that would have piled up outside any container that was filled, such as a graph."""
 
     size: int
-    witnesses: list[Block]  # some of what did pile up; the rest would have gone when these go
-    # For one tensor that is rebuilt ever larger, which has no witnesses: the level with it, and its size.
-    floor: int = 0
-    swollen: int = 0
-    number: int = field(default_factory=lambda: meter.mark())
+    witnesses: list[Memory]  # some of what did pile up; the rest would have gone when these go
+    number: int = field(default_factory=meter.mark)
 
-    def stands(self, level: int) -> bool:
-        if not self.witnesses:
-            return level >= self.floor or any(
-                each.size >= self.swollen and each.tag is None for each in reversed(meter.blocks())
-            )
+    def stands(self) -> bool:
         return 2 * sum(each.is_live for each in self.witnesses) >= len(self.witnesses)
 
 
 @dataclass(eq=False)
 class Padding:
-    """An item that containers repeat. Each reference to it stands for one that a skipped iteration would have made."""
+    """An item that a container repeats. Each reference stands for one that a skipped iteration would have made."""
 
     item: Any
     device: float  # bytes of one
     host: float
     count: int = 0
-    number: int = field(default_factory=lambda: meter.mark())
+    graph: float = 0  # more bytes of one, until a backward pass frees these blocks of the real item's graph
+    witnesses: list[Memory] = field(default_factory=list)
+    real: Any = None
+    number: int = field(default_factory=meter.mark)
 
     @property
     def size(self) -> int:
-        return round(self.count * self.device)
+        return round(self.count * (self.device + self.graph))
 
-    def stands(self, _level: int) -> bool:
+    def stands(self) -> bool:
+        if self.graph and not any(each.is_live for each in self.witnesses):
+            self.graph, self.real = 0, None
         self.count = min(self.count, sys.getrefcount(self.item) - _OWN_REFERENCES)
         return self.count > 0
 
@@ -68,7 +69,6 @@ class Peak:
     """The highest reading while it is among `peaks`."""
 
     value = 0
-    updates = 0  # this thread's, when it was read
 
 
 _OWN_REFERENCES = (lambda holder: sys.getrefcount(holder.item))(Padding(object(), 0, 0, number=0))
@@ -77,28 +77,24 @@ tally = Tally()
 owed: list[Owed | Padding] = []
 peaks: set[Peak] = set()
 highest = _highest_real = told = 0  # of all readings, with and without what is owed
+_loop_highest = 0  # since the outermost loop began
 _doubted = ""
 
 
 def read() -> Reading:
-    global highest, _highest_real
+    global highest, _highest_real, _loop_highest
     level, peak, requests = meter.read()
     _highest_real = max(_highest_real, peak)
     if owed:
         before = total_owed()
-        owed[:] = [each for each in owed if each.stands(level)]
+        owed[:] = [each for each in owed if each.stands()]
         peak, level = peak + before, level + total_owed()
+    now.gains += peak > _loop_highest + _WORTH_NOTICE
+    _loop_highest = max(_loop_highest, peak) if now.loops else 0
     highest = max(highest, peak)
     for each in list(peaks):
-        if peak > each.value:
-            each.value, each.updates = peak, tally.updates
+        each.value = max(each.value, peak)
     return Reading(level, peak, requests + tally.loaded // _BYTES_TO_A_REQUEST)
-
-
-def restart() -> None:
-    """Items have just been replaced by padding, and were never there together."""
-    level = meter.read().level
-    owed[:] = [each for each in owed if each.stands(level)]
 
 
 def total_owed() -> int:
@@ -122,18 +118,18 @@ def tell_peak() -> None:
         out.write(events.SkippedPeak(out.now(), extra))
 
 
-def doubt_uneven(heights: list[list[int]], where: str, *, may_pin: bool, swells: bool) -> None:
-    """`heights` has those of each path, one for each size. The shares cover the errors on random scripts."""
+def doubt_uneven(heights: list[int], where: str, *, may_pin: bool) -> None:
+    """`heights` are those of the real iterations. The shares cover the errors on random scripts."""
     global _doubted
-    every = [height for each in heights for height in each] or [0]
+    spread = max(heights) - min(heights)
     # It matters which step meets the fullest card, and many sizes leave gaps that a few do not.
-    timing = min(told, max(every) - min(every)) // 4
-    gaps = max((max(each) - min(each) for each in heights if len(each) > _FEW_SIZES), default=0) // 8
-    pinned = may_pin * (max(every) - min(every)) // 2  # about one of the large step's blocks
-    if (bound := gaps + max(timing, pinned, swells * told * 2 // 5)) > meter.room() // 500:
+    timing = min(told, spread) // 4
+    gaps = spread // 8 * (len(set(heights)) > _FEW_SIZES)
+    pinned = may_pin * spread // 2  # about one of the large step's blocks
+    if (bound := gaps + max(timing, pinned)) > meter.room() // 500:
         _doubted = _doubted or where  # one doubt for the process, since its loops do not add up
         text = "Steps differ in size, so those that were skipped may need somewhat more."
-        session.doubt("shapes-vary", text, where=_doubted, bound=bound, next="--full runs every step.")
+        session.doubt("shapes-vary", text, where=_doubted, bound=bound, next=FULL)
 
 
 def is_doomed() -> bool:
@@ -148,3 +144,12 @@ def beyond_highest(values: list[int], to_come: float) -> int:
     top = sorted(values, reverse=True)[: max(2, min(_TAIL, len(values) // 2)) + 1]
     scale = sum(top[:-1]) / (len(top) - 1) - top[-1] if len(top) > 1 else 0
     return round(scale * (1 + math.log1p(to_come / max(1, len(values)))))
+
+
+def doubt_sizes(sizes: list[int], to_come: int, where: str) -> None:
+    """For items that were never loaded, going by those that were."""
+    if sizes and (more := beyond_highest(sizes, to_come)) > 0:
+        text = "Sizes vary from item to item, and not all were loaded, so another may need more."
+        session.doubt(
+            "undrawn", text, where=where, bound=round((highest - read().level) * more / max(sizes)), next=FULL
+        )

@@ -1,98 +1,167 @@
-"""What instrumented code calls, and what it has told. Every process loads this, so it does without torch."""
+"""What rewritten code calls. Every process loads this, so it does without torch."""
 
-from builtins import Exception as Exception  # the script may have its own
+import contextlib
+import operator as operator
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import FrameType
+from typing import Any, Protocol
+
+from whyoom.runtime.loops import decisions, guesses, lanes, ways
+from whyoom.runtime.loops.decisions import leaves as leaves
+from whyoom.runtime.loops.draws import draw as draw
+from whyoom.runtime.loops.guesses import flow as flow
+from whyoom.runtime.loops.lanes import ORDERS
+from whyoom.runtime.loops.lanes import now as now
 
 NAME = "__whyoom__"  # of this module, among the builtins
+STREAK = "<streak>"  # among the variables that a comparison uses, if one counts bad results
 _IDLE_AFTER, _LOOK_AGAIN = 4, 16  # runs of a loop that did nothing on the GPU
 
 
-class Condition:
-    __slots__ = ("counts", "forced", "pinned")
+class Loop(Protocol):
+    """One run of a loop."""
 
-    def __init__(self) -> None:
-        self.counts = [0, 0]  # how often it was false, and true
-        self.forced: bool | None = None  # its outcome the next time
-        self.pinned: bool | None = None  # and from then on
+    key: str
+    iterator: Iterator[Any] | None
+    index: int  # iterations begun
+    has_guessed_exit: bool
+    released_at: int | None
 
+    def turn(self, frame: FrameType) -> bool:
+        """Before each iteration. False ends the loop."""
 
-class Plain:
-    """The run of a loop that is left alone."""
+    def next_item(self) -> Any: ...
 
-    pending: Any = ()
+    def end(self) -> None: ...
 
-    def __enter__(self) -> "Plain":
-        return self
+    def is_in(self, frame: FrameType) -> bool: ...
 
-    def __exit__(self, *_: object) -> None:
-        pass
+    def keeps_going(self, *, is_trial: bool, has_farewell: bool) -> bool | None:
+        """When a guess could end it: True to stay, False to leave, and None for what the guess says."""
 
-    def over(self, items: Any) -> Any:
-        return items
+    def trains_on(self) -> bool:
+        """Whether it trains, and has not yet reached an end of its own."""
 
-    def yielding(self, item: Any) -> Any:
-        return item
-
-    def turn(self) -> bool:
-        return True
-
-    def excuses(self) -> bool:
-        return False
-
-    def leaves(self, key: str, value: object) -> bool:
-        return test(key, value)
+    def notice_gains(self) -> None: ...
 
 
-conditions: defaultdict[str, Condition] = defaultdict(Condition)
-amounts: dict[str, tuple[bool, int]] = {}  # what a `+=` or `extend` last added: whether it was items, and how much
-lengths: dict[str, tuple[int, int]] = {}  # of each loop: its iterations, and its runs
+Begin = Callable[[str, bool, FrameType, Iterator[Any] | None], Loop]
+
 idle_runs: defaultdict[str, int] = defaultdict(int)
-drawn_ahead: dict[int, Iterator[Any]] = {}  # by the id of an iterator, what stands for it since dry iterations drew
-begin: Callable[[str, Any, bool], Plain] | None = None  # set once torch is simulated
-PLAIN = Plain()
+tails: set[int] = set()  # lengths that slices keep of the ends of things
+_begin: Begin | None = None
+_formula: Callable[[Any, Any, tuple[Any, ...]], None] | None = None
 
 
-def loop(key: str, variables: Callable[[], object], yields: bool) -> Plain:
+def start(begin: Begin, formula: Callable[[Any, Any, tuple[Any, ...]], None]) -> None:
+    """Once torch is simulated."""
+    global _begin, _formula
+    _begin, _formula = begin, formula
+
+
+def _is_followed(key: str) -> bool:
     if (idle := idle_runs[key]) >= _IDLE_AFTER and idle % _LOOK_AGAIN:
         idle_runs[key] += 1
-        return PLAIN
-    return begin(key, variables, yields) if begin else PLAIN
+        return False
+    return _begin is not None
 
 
-def test(key: str, value: object) -> bool:
-    condition, outcome = conditions[key], bool(value)
-    if condition.forced is not None:
-        outcome, condition.forced = condition.forced, None
-        return outcome
-    if condition.pinned is not None:
-        outcome = condition.pinned
-    condition.counts[outcome] += 1
-    return outcome
+class Items:
+    """Only the interpreter holds it, so it goes as soon as the loop is left, by whatever way."""
+
+    __slots__ = ("_loop",)
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+
+    @property
+    def iterator(self) -> Iterator[Any] | None:
+        return self._loop.iterator
+
+    def __iter__(self) -> "Items":
+        return self
+
+    def __next__(self) -> Any:
+        if not self._loop.turn(sys._getframe(1)):
+            raise StopIteration
+        return self._loop.next_item()
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            self._loop.end()
 
 
-def amount(key: str, value: Any) -> Any:
-    if type(value) is int:
-        amounts[key] = False, value
-    elif type(value) in (list, tuple) or (type(value).__name__ in ("ndarray", "Tensor") and value.ndim):
-        amounts[key] = True, len(value)
-    return value
+def over(key: str, has_exits: bool, items: Any) -> Any:
+    """For `for`."""
+    return Items(_begin(key, has_exits, sys._getframe(1), iter(items))) if _is_followed(key) and _begin else items
 
 
-def drawer(function: Any) -> Any:
-    """For `next`, and a queue's `get`."""
-    if not drawn_ahead:
-        return function
-    if source := drawn_ahead.get(id(getattr(function, "__self__", None))):
-        return lambda **_: next(source)
-    return _next if function is next else function
+def repeating(key: str, has_exits: bool) -> contextlib.ExitStack:
+    """Around `while`."""
+    ending = contextlib.ExitStack()
+    if _is_followed(key) and _begin:
+        ending.callback(_begin(key, has_exits, sys._getframe(1), None).end)
+    return ending
 
 
-def _next(items: Any, *default: Any) -> Any:
-    return next(drawn_ahead.get(id(items), items), *default)
+def turn(key: str) -> bool:
+    """Before the test of a `while`."""
+    for loop in reversed(now.loops):
+        if loop.key == key and loop.is_in(frame := sys._getframe(1)):
+            return loop.turn(frame)
+    return True
 
 
-def begin_with(function: Callable[..., Any]) -> None:
-    global begin
-    begin = function
+def watch(key: str, apply: Callable[[Any, Any], Any], uses: tuple[str, ...], a: Any, b: Any) -> Any:
+    """For a comparison, a remainder or a whole quotient. `uses` are the variables in it."""
+    result = apply(a, b)
+    if apply in ORDERS and (type(result) is bool or _is_one_answer(result)):
+        kind = guesses.kind_of(uses) if uses else 0
+        if not kind and (isinstance(a, float) or isinstance(b, float)) and now.reads:
+            kind = guesses.SCORE * (guesses.is_known(a) or guesses.is_known(b) or _ends_a_search(key, uses))
+        if kind:
+            way = decisions.decide(key, bool(result), kind, sys._getframe(1))
+            return result if way == result else not result if type(result) is bool else ~result
+        is_streak = uses and (STREAK in uses or not guesses.controlled.isdisjoint(uses))
+        if is_streak and decisions.holds(key, bool(result), a, b):
+            return False
+    if now.watching:
+        lanes.record(key, apply, a, b)
+    return result
+
+
+def between(key: str, applies: tuple[Any, Any], a: Any, b: Any, c: Any) -> Any:
+    """For `a < b < c`."""
+    return watch(key, applies[0], (), a, b) and watch(key + "+", applies[1], (), b, c)
+
+
+def pair(key: str, apply: Callable[[Any, Any], Any], a: Any, b: Any) -> tuple[Any, Any]:
+    """For the arguments of `min`, `max` and `divmod`."""
+    if now.watching:
+        lanes.record(key, apply, a, b)
+    return a, b
+
+
+def tail(start: Any) -> Any:
+    """For the start of a slice. One that counts from the end is a limit on a length."""
+    if now.watching and type(start) is int and start < -8:
+        tails.add(-start)
+    return start
+
+
+def formula(site: Any, result: Any, *roots: Any) -> Any:
+    if now.watching and _formula:
+        _formula(site, result, roots)
+    return result
+
+
+def _ends_a_search(key: str, uses: tuple[str, ...]) -> bool:
+    """Guesses are not followed through a library's arithmetic. Where one may end a loop, so may its other floats."""
+    is_searching = not uses and bool(now.loops) and now.loops[-1].has_guessed_exit
+    return is_searching and now.loops[-1].is_in(sys._getframe(2)) and ways.Way.LEAVES in ways.of(key).ways
+
+
+def _is_one_answer(result: Any) -> bool:
+    return getattr(result, "shape", None) == () and getattr(result, "is_cpu", True)

@@ -1,198 +1,229 @@
-"""Data loaders in dry iterations: they load the batches that may be the largest, and repeat one for the rest."""
+"""Data loaders. Before a leap over a loader's batches, those that may be the largest are loaded and run."""
 
 import copy
-import math
-import weakref
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+import operator
+import random
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import reduce
+from itertools import chain, islice, zip_longest
 from typing import Any
 
-from torch import Tensor
 from torch.utils.data import TensorDataset, dataloader
 
-from whyoom.core.units import GIB, MIB
-from whyoom.runtime.loops import gauge, items
-from whyoom.runtime.loops.dry import calls, statements
-from whyoom.runtime.loops.dry.journal import Journal
-from whyoom.runtime.loops.dry.scout import Scout, Size
-from whyoom.runtime.loops.dry.unknown import OPAQUE
-from whyoom.runtime.process import frames, patches, session
+from whyoom.runtime.loops import columns, draws, gauge, reaching, sizes
+from whyoom.runtime.loops.lanes import now
+from whyoom.runtime.process import patches, session
 
-# What is really loaded of a data set, in items and bytes.
-_ALWAYS, _UNSIZED = (16_000, 64 * MIB), (60_000, 2 * GIB)
-_FEW_ITEMS = 128  # a data set that is loaded whole, unless its items' sizes can be told without that
-_SIZING = 6_000_000  # statements for telling them
-_BLOCK = 1_000_000  # indices that are planned at once, since a sampler may be endless
-_CHOSEN = 2  # batches for each way of being large
+# Loading is counted in units of about a microsecond, from an item's calls and bytes, so that a run repeats exactly.
+_WHOLE, _SAMPLE = 3_000_000, 1_000_000
+_FEW_ITEMS, _FIRST = 128, 6  # a data set that is loaded whole at any cost; items that show what one costs
+_INDICES = 1_000_000  # that are planned at once, since a sampler may be endless
 
-_SITE = id(object)
+Shape = tuple[int, ...]  # an item's bytes, then the dimensions of its arrays
 
 
 class _Data:
-    """What is known of one data set."""
+    """What is known of one data set's items."""
 
-    def __init__(self) -> None:
-        self.loaded: list[int] = []  # each batch's bytes
-        self.items = self.bytes = 0
-        self.shapes: set[tuple[int, ...]] = set()
-        self.sizes: dict[Any, tuple[float, float]] = {}  # by index: about its elements, and its longest side
-        self._all_alike: tuple[float, float] | None = None
-        self._counters: set[Size] | None = None  # the places where the index itself is passed on
-        self._scout = Scout(statements.enter)
+    def __init__(self, dataset: Any) -> None:
+        self.dataset, self.length = dataset, len(dataset)
+        self.shapes: dict[Any, Shape] = {}
+        self.kept: dict[Any, Any] = {}  # the largest in each dimension, which augmentation may not make again
+        self.records: list[float] = []  # the scores of the largest batches that were run
+        self.stage = -1
+        self.is_drawn = self.is_listed = False  # whether sizes are random; whether a table of its own shows them
+        self._most: list[tuple[int, Any]] = []
 
-    def size(self, dataset: Any, index: Any) -> tuple[float, float]:
-        if self._all_alike is not None:
-            return self._all_alike
-        index = index if type(index) in (int, str, tuple) else int(index) if hasattr(index, "__index__") else None
-        if index not in self.sizes and self._scout.spent < _SIZING and index is not None:
-            self.sizes[index] = size = self._dry_size(dataset, index)
-            if len(self.sizes) == _FEW_ITEMS:
-                if isinstance(dataset, TensorDataset) or not any(each[1] for each in self.sizes.values()):
-                    self._all_alike = 0, 0  # as far as dry calls show
-                elif len(set(self.sizes.values())) == 1 and self._ignores_index(dataset, size):
-                    self._all_alike = size
-        return self.sizes.get(index, (0, 0))
-
-    def _ignores_index(self, dataset: Any, size: tuple[float, float]) -> bool:
-        scout = self._scout
-        before = scout.guesses, scout.draws
-        return self._dry_size(dataset, OPAQUE) == size and before == (scout.guesses, scout.draws)
-
-    def _dry_size(self, dataset: Any, index: Any) -> tuple[float, float]:
-        """From a dry `dataset[index]`: the numbers that it passes on, the files that it names and what it returns."""
-        scout = self._scout
-        scout.sizes, scout.journal, scout.spent = {}, Journal(), scout.spent + 10
+    def study(self) -> None:
+        with reaching.apart():  # so that the draws in a library's transforms are seen
+            self._load(0)
+        reaching.begin()
+        first = [self._load(at * self.length // _FIRST) for at in range(_FIRST)]
+        cost = 10 + reaching.harvest()[0] / _FIRST / 2 + sum(each[0] for each in first) / _FIRST / 1000
+        self.is_drawn = len({first[0], *(self._load(0) for _ in range(3))}) > 1
+        is_cheap = not self.is_drawn and (self.length <= _FEW_ITEMS or cost * self.length < _WHOLE)
+        draws.here.is_high = self.is_drawn
         try:
-            is_list = type(dataset) in (list, tuple)
-            item = dataset[index] if is_list else calls.special(scout, _SITE, dataset, "__getitem__", index)
-            scout.note(_SITE, [item] if isinstance(item, str) else items.measure(item).numbers)
-        except Exception:  # it may need a worker's state
-            scout.spent += 1000
-        scout.journal.undo()
-        scout.made.clear()
-        if type(index) is int and index:
-            same = {key for key, size in scout.sizes.items() if size == index}
-            self._counters = same if self._counters is None else self._counters & same
-        sizes = {key: size for key, size in scout.sizes.items() if key not in (self._counters or ())}
-        products: defaultdict[int, float] = defaultdict(lambda: 1)
-        for (site, _), size in sizes.items():
-            products[site] *= size
-        return sum(products.values()), sum(sizes.values())
+            if not is_cheap or cost * self.length > _SAMPLE:
+                listed = [self._load(index) for index in columns.largest(self.dataset)]
+                self.is_listed = max(listed, default=(0,)) > max(first)
+            if is_cheap and not self.is_listed:
+                others: Iterable[int] = range(self.length)
+            else:
+                count = (int(_SAMPLE / cost) + 8) * (len(set(self.shapes.values())) > 1 or self.is_drawn)
+                others = random.Random(0).sample(range(self.length), min(self.length, count))
+            for index in others:
+                self._load(index)
+        finally:
+            draws.here.is_high = False
 
-    def is_sized(self, dataset: Any) -> bool:
-        """Whether dry calls tell its items apart."""
-        if len(self.sizes) < _FEW_ITEMS:
-            for index in range(min(_FEW_ITEMS, items.count_left(dataset) or 0)):
-                self.size(dataset, index)
-        return len(set(islice(self.sizes.values(), _FEW_ITEMS))) > 2
-
-    def wants_loading(self, dataset: Any) -> bool:
-        is_blind = len(self.shapes) > 2 or (items.count_left(dataset) or math.inf) <= _FEW_ITEMS
-        is_blind = is_blind and not self.is_sized(dataset) and self.items < (items.count_left(dataset) or math.inf)
-        most, size = _UNSIZED if is_blind and not gauge.is_doomed() else _ALWAYS
-        return self.items < most and self.bytes < size
-
-
-class _Plan:
-    """Stands for a loader's sampler, and gives it only the chosen batches."""
-
-    def __init__(self, loader: Any, data: _Data, ordinary: Any) -> None:
-        self._sampler, self._dataset, self._data = loader._sampler_iter, loader._dataset, data
-        self.ordinary = ordinary
-        under_way = getattr(loader, "_send_idx", 0) - getattr(loader, "_rcvd_idx", 0)
-        self._planned = loader._num_yielded + under_way
-        self.due: deque[int] = deque(range(loader._num_yielded, self._planned))
-        self._chosen: deque[Any] = deque()
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
-
-    def __next__(self) -> Any:
-        if not self._chosen and not self.extend():
-            raise StopIteration
-        return self._chosen.popleft()
-
-    def extend(self) -> bool:
-        batches, count = [], 0
-        for batch in self._sampler:
-            batches.append(batch)
-            if (count := count + len(_indices(batch))) >= _BLOCK:
-                break
-        if not batches:
-            return False
-        sizes = [[self._data.size(self._dataset, index) for index in _indices(batch)] or [(0, 0)] for batch in batches]
-        ways: list[Callable[[list[tuple[float, float]]], float]] = [
-            lambda batch: max(batch)[0] * len(batch),  # padded to its largest item
-            lambda batch: sum(each[0] for each in batch),  # joined
-            lambda batch: max(each[1] for each in batch),
-            len,
-        ]
-        chosen = {len(batches) - 1}
-        for way in ways:
-            scores = list(map(way, sizes))
-            least = min(scores[:-1], default=0)
-            chosen |= {at for at in sorted(range(len(scores)), key=scores.__getitem__)[-_CHOSEN:] if scores[at] > least}
-        for at in sorted(chosen):
-            self.due.append(self._planned + at)
-            self._chosen.append(batches[at])
-        self._planned += len(batches)
-        is_told = any(max(sizes[-1])) or isinstance(self._dataset, TensorDataset | range)
-        if len(self._data.shapes) > 2 and not (is_told and self._data.is_sized(self._dataset)):
-            items.doubt_sizes(self._data.loaded, len(batches), frames.caller())
-        elif not is_told and self._data.items < (items.count_left(self._dataset) or 0):
-            session.note("Not every item of a data set was loaded. Those that were had one shape.")
-        return True
+    def _load(self, index: int) -> Shape:
+        item = self.dataset[index]
+        if arrays := list(islice(sizes.arrays_in(item), 8)):
+            shape = (sum(each.nbytes for each in arrays), *(size for each in arrays for size in each.shape))
+        else:
+            lengths = [round(each) for each in sizes.features(item)[:16]] if type(item) not in (int, float) else []
+            shape = (sum(lengths), *lengths)
+        self.shapes[index] = max(shape, self.shapes.get(index, ()))
+        if self.is_drawn and not sizes.is_on_device(item):
+            self._most += [(0, None)] * (len(shape) - len(self._most))
+            for at, size in enumerate(shape):
+                if size > self._most[at][0]:
+                    self._most[at], self.kept[index, at] = (size, index), item
+                    self.kept = {key: each for key, each in self.kept.items() if self._most[key[1]][1] == key[0]}
+        return shape
 
 
 _known: dict[int, _Data] = {}
 
 
+class _Plan:
+    """For one pass over a loader."""
+
+    def __init__(self) -> None:
+        self.due: deque[tuple[Callable[[], Any], str]] = deque()
+        self.stage = -1
+        self.running: tuple[str, int] | None = None  # the batch that was just given, and the peak before it
+        self.worst: str | None = None
+
+
+_plans: dict[int, _Plan] = {}
+
+
 def install() -> None:
     patches.around(dataloader._BaseDataLoaderIter, "__next__")(_next)
+    patches.around(dataloader._BaseDataLoaderIter, "_reset")(_reset)
+    patches.around(dataloader._BaseDataLoaderIter, "__init__")(_reset)
+
+
+def left(loader: Any) -> int | None:
+    if loader._dataset_kind != dataloader._DatasetKind.Map:
+        return None
+    try:
+        return max(0, len(loader) - loader._num_yielded)
+    except TypeError:  # a sampler with no length
+        return (1 << 50) - loader._num_yielded  # type: ignore[no-any-return]
+
+
+def drop(loader: Any, count: int) -> None:
+    """The last batch stays, since it may be smaller. Those that workers have begun are waited for."""
+    planned = max(0, min(count, (left(loader) or 0) - _under_way(loader) - 1))
+    deque(islice(loader._sampler_iter, planned), 0)
+    for _ in range(count - planned):
+        loader._next_data()
+    loader._num_yielded += count
+
+
+def _under_way(loader: Any) -> int:
+    return getattr(loader, "_send_idx", 0) - getattr(loader, "_rcvd_idx", 0)
+
+
+def rehearse(loader: Any, passes: int, where: str) -> bool:
+    """True while batches that must be run are still due. The job will make about so many `passes` over the loader."""
+    plan = _plans.setdefault(id(loader), _Plan())
+    if plan.stage != now.stage:
+        plan.stage = now.stage
+        if (data := _data_of(loader._dataset)) and len(set(data.shapes.values())) > 1:
+            plan.due = deque(_largest_batches(loader, data, passes, where))
+        elif data and len(data.shapes) < data.length:
+            session.note("Not every item of a data set was loaded. Those that were had one shape.")
+    return bool(plan.due)
+
+
+def _reset(real: Callable[..., None], loader: Any, *args: Any, **kwargs: Any) -> None:
+    _plans.pop(id(loader), None)
+    real(loader, *args, **kwargs)
 
 
 def _next(load: Callable[[Any], Any], loader: Any) -> Any:
     gauge.tally.batches += 1
-    plan = loader._sampler_iter
-    if type(plan) is _Plan and (plan.due or plan.extend()):
-        if plan.due[0] != loader._num_yielded:
-            loader._num_yielded += 1
-            return _copied(plan.ordinary)
-        plan.due.popleft()
+    if plan := _plans.get(id(loader)):
+        if plan.running and gauge.read() and gauge.highest > plan.running[1]:
+            plan.worst = plan.running[0]
+        plan.running = None
+        if plan.due and (left(loader) or 0) > 1:
+            make, text = plan.due.popleft()
+            drop(loader, 1)
+            plan.running, draws.here.fed = (text, gauge.highest), draws.here.fed + 1
+            return make()
+        plan.due.clear()
+        if plan.worst:
+            session.note(plan.worst)
     batch = load(loader)
-    found = items.measure(batch)
-    gauge.tally.loaded += found.bytes
-    if loader._dataset_kind == dataloader._DatasetKind.Map:
-        data = _data_of(loader._dataset)
-        if len(data.loaded) < _UNSIZED[0]:
-            data.loaded.append(found.bytes)
-            data.shapes |= {tuple(found.numbers)} if len(data.shapes) < 4 else set()
-        data.items += getattr(loader._index_sampler, "batch_size", None) or 1
-        data.bytes += found.bytes
-        if items.drawing.dry and type(plan) is not _Plan and not data.wants_loading(loader._dataset):
-            loader._sampler_iter = _Plan(loader, data, _copied(batch))
+    gauge.tally.loaded += sizes.bytes_in(batch)
     return batch
 
 
-def _data_of(dataset: Any) -> _Data:
+def _data_of(dataset: Any) -> _Data | None:
+    if isinstance(dataset, TensorDataset | range) or sizes.is_dense(dataset) or not hasattr(dataset, "__len__"):
+        return None
     if id(dataset) not in _known:
-        _known[id(dataset)] = _Data()
+        _known[id(dataset)] = _Data(dataset)
+        watching, now.watching = now.watching, 0
         try:
-            weakref.finalize(dataset, _known.pop, id(dataset), None)
-        except TypeError:  # a list, which is kept so that no other gets its id
-            _known[id(dataset)].kept = dataset  # type: ignore[attr-defined]
+            _known[id(dataset)].study()
+        except Exception:  # it needs a worker's state, or keys other than numbers
+            _known[id(dataset)].shapes.clear()
+        finally:
+            now.watching = watching
     return _known[id(dataset)]
 
 
-def _indices(batch: Any) -> Any:
-    return batch if type(batch) is list else batch.tolist() if getattr(batch, "ndim", 0) else [batch]
+def _largest_batches(loader: Any, data: _Data, passes: int, where: str) -> list[tuple[Callable[[], Any], str]]:
+    batches: list[Any] = []
+    for batch in loader._sampler_iter:
+        batches.append(batch)
+        if len(batches) * (len(batch) if type(batch) is list else 1) >= _INDICES:
+            break
+    loader._sampler_iter = chain(batches, loader._sampler_iter)
+    indices = [each if type(each) is list else [each] for each in batches]
+    if not indices or not all(isinstance(each, int) or hasattr(each, "__index__") for each in indices[0]):
+        return []
+    usual = sorted(data.shapes.values())[len(data.shapes) // 2]
+    shapes = [[data.shapes.get(operator.index(index), usual) for index in batch] for batch in indices]
+    joined = [sum(each[0] for each in batch) for batch in shapes]
+    tops = [[max(column) for column in zip_longest(*batch, fillvalue=0)] for batch in shapes]
+    padded = [
+        len(batch) * reduce(operator.mul, filter(None, top[1:]), 1) for batch, top in zip(shapes, tops, strict=True)
+    ]
+    scores = [joined, padded, [max(top[1:], default=0) for top in tops]]
+    if data.stage != now.stage:
+        data.stage, data.records = now.stage, [0, 0, 0]
+    chosen = {each.index(max(each)) for each, record in zip(scores, data.records, strict=True) if max(each) > record}
+    data.records = [max(record, *each) for each, record in zip(scores, data.records, strict=True)]
+    is_whole = len(data.shapes) == data.length
+    if not is_whole and not data.is_listed:
+        gauge.doubt_sizes([each[0] for each in data.shapes.values()], data.length, where)
+    elif passes > 1 and sorted(indices[0]) != indices[0] and _is_joined(loader, batches[0], joined[0]):
+        gauge.doubt_sizes(joined, len(joined) * passes, where)  # other passes put other items together
+    found = [(_fetching(loader, batches[at]), _described(data, indices[at])) for at in sorted(chosen)]
+    if data.kept and chosen and loader._auto_collation:
+        items = list({id(each): each for each in data.kept.values()}.values())[: len(indices[0])]
+        items += [items[0]] * (len(indices[0]) - len(items))
+        text = f"The largest batch pads together the largest in each dimension of {len(data.shapes):,} augmented items."
+        found.append((lambda: loader._collate_fn([copy.deepcopy(each) for each in items]), text))
+    return found
 
 
-def _copied(batch: Any) -> Any:
-    """The script may change the container, as with `batch.pop("labels")`."""
-    if isinstance(batch, Tensor | str | int | float):
-        return batch
-    if type(batch) in (list, tuple):
-        return type(batch)(each if isinstance(each, Tensor) else _copied(each) for each in batch)
-    return copy.copy(batch) if isinstance(batch, Mapping) or hasattr(batch, "__dict__") else batch
+def _is_joined(loader: Any, batch: Any, size: int) -> bool:
+    """As graphs and point clouds are, with no padding."""
+    return 0.9 * size <= sizes.bytes_in(_fetching(loader, batch)()) <= 1.1 * size
+
+
+def _fetching(loader: Any, batch: Any) -> Callable[[], Any]:
+    fetcher = dataloader._DatasetKind.create_fetcher(  # type: ignore[no-untyped-call]
+        loader._dataset_kind, loader._dataset, loader._auto_collation, loader._collate_fn, loader._drop_last
+    )
+    return lambda: fetcher.fetch(batch)
+
+
+def _described(data: _Data, indices: list[Any]) -> str:
+    index = max(map(operator.index, indices), key=lambda each: data.shapes.get(each, ()))
+    shape, name = data.shapes.get(index, (0,)), columns.name_of(data.dataset, index)
+    alike = sum(each[0] >= 0.9 * shape[0] for each in data.shapes.values())
+    among = data.length if len(data.shapes) == data.length or data.is_listed else len(data.shapes)
+    return (
+        f"The largest input is the batch with item {index:,}{f' ({name})' if name else ''}, of size "
+        f"{' x '.join(map(str, shape[1:5]))}. About as large: {alike:,} in {among:,} items."
+    )

@@ -1,4 +1,4 @@
-"""Has the script, the user's modules and libraries' training loops instrumented as they are loaded."""
+"""Has the script, the user's modules and libraries' training loops rewritten as they are loaded."""
 
 import os
 import re
@@ -8,14 +8,15 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
-from whyoom.runtime.process import frames, patches
+from whyoom.runtime.process import frames, patches, session
 from whyoom.runtime.process.imports import after_import
 
-# Instrumented code cannot use the bytecode cache, so of a library only the files that look as if they train are.
-_MAY_TRAIN = re.compile(
-    r"train|(?<!sk)learn|runner|algo|engine|loop|agent|solver|evaluation|baselines|sb3|rl_games|data_loader"
+# A function that is running cannot be rewritten, so one that may hold a training loop is done at once. This is only a
+# hint: if a job turns out to spend its time in another library loop, it is run again with that one's file as well.
+_MAY_TRAIN = re.compile(r"train|(?<!sk)learn|runner|algo|loop|agent|evaluation|baselines")
+_LONG_LOOP = re.compile(
+    rb"^ *(while |for [^\n]*(epoch|step|iter|episode|batch|loader|collector|progress|pbar|tqdm|trange))", re.MULTILINE
 )
-_LONG_LOOP = re.compile(rb"^ *(for|while) [^\n]*(epoch|step|iter|episode|batch|loader|done|True:)", re.MULTILINE)
 
 
 def install() -> None:
@@ -28,27 +29,37 @@ def install() -> None:
 
 
 def _compile(text: str | bytes, file: str, _mode: str = "exec") -> CodeType:
-    from whyoom.runtime.loops import instrument
+    from whyoom.runtime.loops import compiling
 
-    return instrument.compiled(text, os.fspath(file))
+    return compiling.whole(text, os.fspath(file))
 
 
 def _instrumenting(get_code: Callable[..., CodeType]) -> Callable[..., CodeType]:
     def instrumented(loader: SourceFileLoader, name: str) -> CodeType:
-        file = os.fspath(loader.path)
-        owner = frames.PLUMBING if str(name).partition(".")[0] in ("torch", "whyoom") else frames.owners[file]
-        if owner in (frames.USER, frames.LIBRARY):
-            text = loader.get_data(file)
-            may_train = b".backward(" in text or _MAY_TRAIN.search(frames.package_path(file) or "")
-            if owner == frames.USER or (may_train and _LONG_LOOP.search(text)):
-                return _compile(text, file)
-        return get_code(loader, name)
+        file, name = os.fspath(loader.path), str(name)
+        if name.startswith("whyoom") or (name.startswith("torch.") and not name.startswith("torch.optim.")):
+            return get_code(loader, name)
+        if name != "torch" and frames.owners[file] == frames.USER:
+            return _compile(loader.get_data(file), file)
+        code = get_code(loader, name)
+        return _with_loops(code, loader.get_data(file)) if frames.package_path(file) and name != "torch" else code
 
     return instrumented
 
 
+def _with_loops(code: CodeType, data: bytes) -> CodeType:
+    file, is_known = code.co_filename, code.co_filename in session.settings.looping
+    may_train = b"import torch" in data or b"from torch" in data or _MAY_TRAIN.search(frames.package_path(file) or "")
+    lines = [data.count(b"\n", 0, each.start()) + 1 for each in _LONG_LOOP.finditer(data)] if may_train else []
+    if not lines and not is_known:
+        return code
+    from whyoom.runtime.loops import compiling
+
+    return compiling.spliced(code, compiling.units(file, None if is_known else lines, code.co_flags))
+
+
 def _instrument_cells(compilerop: ModuleType) -> None:
-    from whyoom.runtime.loops import instrument, source
+    from whyoom.runtime.loops import compiling, source
 
     @patches.around(compilerop.CachingCompiler, "ast_parse")
     def parse(real: Callable[..., Any], compiler: Any, text: str, filename: str = "", symbol: str = "exec") -> Any:
@@ -56,15 +67,15 @@ def _instrument_cells(compilerop: ModuleType) -> None:
         if not filename or symbol != "exec":  # the code of a magic
             return tree
         source.texts[filename] = text
-        return instrument.rewritten(tree, filename)
+        return compiling.rewritten(tree, filename)
 
 
 def _plain_for_numba(bytecode: ModuleType) -> None:
-    from whyoom.runtime.loops import instrument
+    from whyoom.runtime.loops import compiling
 
     @patches.around(bytecode, "get_code_object")
     def plain(get: Callable[[object], CodeType], function: object) -> CodeType:
-        instrument.make_plain(function)
+        compiling.make_plain(function)
         return get(function)
 
 

@@ -4,6 +4,7 @@ import _thread
 import contextlib
 import functools
 import json
+import math
 import multiprocessing
 import os
 import sys
@@ -11,12 +12,11 @@ import threading
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import psutil
 import torch.distributed as dist
 
-from whyoom.runtime.loops.items import FULL
+from whyoom.runtime.loops.net import FULL
 from whyoom.runtime.process import session
 
 _WAIT_SECONDS, _POLL_SECONDS = 120.0, 0.005
@@ -38,18 +38,23 @@ def is_worker() -> bool:
     return ranks() == 1 and (multiprocessing.parent_process() is not None or "RAY_RAYLET_PID" in os.environ)
 
 
-def least(loop: str, answer: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Of all ranks' answers to their next question about this loop."""
+def agree(loop: str, offers: list[tuple[int, int]]) -> int:
+    """The most iterations that all ranks can leap. An offer is a period, and how many iterations it reaches."""
     _asked[loop] += 1
     folder = Path(session.settings.folder, "ranks", f"{os.path.basename(loop)}-{_asked[loop]}")
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / json.dumps([dist.get_rank(), *answer])).touch()
+    (folder / json.dumps([dist.get_rank(), offers[:6]])).touch()
     deadline = time.monotonic() + _WAIT_SECONDS
     while len(answers := os.listdir(folder)) < ranks():
         if time.monotonic() > deadline:
             raise TimeoutError
         time.sleep(_POLL_SECONDS)
-    return min(tuple(json.loads(each)[1:]) for each in answers)
+    everyones, best = [json.loads(each)[1] for each in answers], 0
+    for least in {reach for each in everyones for _, reach in each}:
+        periods = [min((period for period, reach in each if reach >= least), default=0) for each in everyones]
+        if all(periods):
+            best = max(best, least - least % math.lcm(*periods))
+    return best
 
 
 def watch_for_stall() -> None:

@@ -9,7 +9,7 @@ import ctypes
 import functools
 import inspect
 import sys
-from types import CellType, FrameType
+from types import CellType, CodeType, FrameType
 from typing import Any
 
 _SPLIT_FRAMES = sys.version_info >= (3, 11)  # the frame object's fourth word points to the interpreter's own
@@ -23,11 +23,10 @@ def variables(frame: FrameType) -> dict[str, Any]:
         return frame.f_globals
     if sys.version_info >= (3, 13):
         return dict(frame.f_locals)
-    cells = (name for name in code.co_cellvars if not _SPLIT_FRAMES or name not in code.co_varnames)
-    found, first = {}, _first_slot(_first_slot)
-    for slot, name in enumerate((*code.co_varnames, *cells, *code.co_freevars)) if first is not None else ():
+    found, first, words = {}, _first_slot(_first_slot), _words(frame)
+    for slot, name in enumerate(_slots(code), first) if first is not None else ():
         with contextlib.suppress(ValueError):  # unbound
-            value = ctypes.cast(_words(frame)[(first or 0) + slot], ctypes.py_object).value
+            value = ctypes.cast(words[slot], ctypes.py_object).value
             found[name] = value.cell_contents if type(value) is CellType else value
     return found
 
@@ -44,3 +43,23 @@ def _first_slot(argument: object) -> int | None:
         if words[first] == id(argument):
             return first
     return None
+
+
+def assign(frame: FrameType, name: str, value: object) -> None:
+    """To a variable that `variables` gave."""
+    code = frame.f_code
+    if sys.version_info >= (3, 13) or not code.co_flags & inspect.CO_OPTIMIZED:
+        (frame.f_locals if code.co_flags & inspect.CO_OPTIMIZED else frame.f_globals)[name] = value
+        return
+    slot = (_first_slot(_first_slot) or 0) + max(at for at, each in enumerate(_slots(code)) if each == name)
+    if type(old := ctypes.cast(_words(frame)[slot], ctypes.py_object).value) is CellType:
+        old.cell_contents = value
+    else:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+        _words(frame)[slot] = id(value)
+        ctypes.pythonapi.Py_DecRef(ctypes.py_object(old))
+
+
+def _slots(code: CodeType) -> tuple[str, ...]:
+    cells = (name for name in code.co_cellvars if not _SPLIT_FRAMES or name not in code.co_varnames)
+    return (*code.co_varnames, *cells, *code.co_freevars)

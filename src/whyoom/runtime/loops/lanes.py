@@ -1,0 +1,121 @@
+"""The operands of the job's own comparisons, remainders and formulas, which say how far a loop may leap."""
+
+import operator
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from whyoom.runtime.loops.hooks import Loop
+
+ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
+PERIODS = (operator.mod, operator.imod, operator.floordiv)
+_LANES = 6  # of one site
+_STAGES = 16  # of one formula
+_FEW = 64  # elements of an array that stands for one counter
+
+
+class Lane:
+    """One use of a site. A helper that compares steps with their limit, and then epochs with theirs, has two."""
+
+    __slots__ = ("apply", "args", "counts", "fired", "is_paced", "key", "seen", "side", "streak")
+
+    def __init__(self, key: str, apply: Callable[..., Any], args: list[Any], side: Any) -> None:
+        self.key, self.apply, self.args, self.side = key, apply, args, side
+        self.counts = {side: 1}
+        self.streak = 0  # evaluations since the side changed
+        self.is_paced = False  # a leap has been planned by it
+        self.seen, self.fired = now.turn, -1  # the turns in which it was last evaluated, and last did something rare
+
+    def take(self, side: Any, is_stage: bool) -> None:
+        """`is_stage` if a side that it never had begins a new stage of the job."""
+        if side != self.side:
+            if side not in self.counts:
+                now.discover(counts=self.is_paced or type(self.args[0]) is not float)
+                now.stage += is_stage and self.is_paced
+            if self.counts.get(side, 0) < self.counts.get(self.side, 0):
+                self.fired = now.turn
+            self.streak = -1
+        self.counts[side] = self.counts.get(side, 0) + 1
+        self.side, self.seen, self.streak = side, now.turn, self.streak + 1
+
+
+class Now(threading.local):
+    """This thread's."""
+
+    def __init__(self) -> None:
+        self.loops: list[Loop] = []  # that are running, the innermost last
+        self.watching = 0  # of those
+        self.lanes: dict[str, list[Lane]] = {}
+        self.turn = 0  # counts those of all loops that are watched
+        self.stage = 0
+        self.news = 0  # lanes and sides that were never seen before
+        self.gains = 0  # times that the peak rose
+        self.reads = self.decided = 0  # guesses, and branches on them
+        self.on_news: Callable[[], None] | None = None
+
+    def discover(self, *, counts: bool = True) -> None:
+        self.news += counts
+        if self.on_news:
+            self.on_news()
+
+
+now = Now()
+
+
+def number(value: Any) -> Any:
+    """A plain number, also for an array of integers that are all the same. None for anything else."""
+    kind = type(value)
+    if kind is int or kind is float:
+        return value
+    if kind.__module__ == "numpy":
+        if isinstance(value, float):
+            return float(value)
+        if kind.__name__.startswith(("int", "uint", "float")):
+            return value.item()
+        is_few = kind.__name__ == "ndarray" and value.dtype.kind == "i" and value.size <= _FEW
+        return found.pop() if is_few and len(found := set(value.ravel().tolist())) == 1 else None
+    return _of_tensor(value) if kind.__name__ == "Tensor" else None
+
+
+def _of_tensor(tensor: Any) -> int | None:
+    from whyoom.runtime.loops.sizes import counter
+
+    return counter(tensor)
+
+
+def record(key: str, apply: Callable[..., Any], a: Any, b: Any) -> None:
+    if (a := number(a)) is None or (b := number(b)) is None or (not b and apply in PERIODS):
+        return
+    lanes = now.lanes.setdefault(key, [])
+    for lane in lanes:
+        if lane.args[1] == b:
+            break
+    else:
+        stale = [each for each in lanes if each.seen < now.turn and (each.args[0] == a or len(lanes) == _LANES)]
+        fresh = [each for each in lanes if each.seen < now.turn and sum(each.counts.values()) == 1]
+        if not (stale or fresh or len(lanes) == _LANES):
+            lanes.append(Lane(key, apply, [a, b], apply in PERIODS or apply(a, b)))
+            return now.discover() if len(lanes) == 1 else None
+        lane = (stale or fresh or lanes)[-1]
+    if apply not in PERIODS:
+        lane.take(apply(a, b), apply in ORDERS or bool(b))  # `== 0` is how a period is spelled
+    else:
+        lane.seen, lane.counts[True] = now.turn, 2
+        if a // b > lane.args[0] // b:
+            lane.fired = now.turn
+    lane.args[:] = a, b
+    return None
+
+
+def record_formula(key: str, apply: Callable[..., Any], args: list[Any], result: Any) -> None:
+    side = result if type(result) in (int, bool, str) else None
+    if not (lanes := now.lanes.get(key)):
+        now.lanes[key] = [Lane(key, apply, args, side)]
+        now.discover()
+    elif (lane := lanes[0]).is_paced and lane.streak > 1 and len(lane.counts) < _STAGES:
+        lane.args = args
+        lane.take(side, True)
+    else:  # it looks up items, and no stages
+        lane.args, lane.seen, lane.streak = args, now.turn, lane.streak + 1 if side == lane.side else 0
+        lane.side = side

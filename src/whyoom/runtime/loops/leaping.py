@@ -1,0 +1,170 @@
+"""Takes a watched run from leap to leap, and tells the capture what that leaves unseen."""
+
+from types import FrameType
+
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from whyoom.core.capture import events
+from whyoom.core.units import format_size
+from whyoom.runtime.loops import draws, gauge, loaders, net, peers, planning, source, streams
+from whyoom.runtime.loops.growth import Growth
+from whyoom.runtime.loops.lanes import Lane
+from whyoom.runtime.loops.net import FULL
+from whyoom.runtime.loops.paces import LEVEL, Pace
+from whyoom.runtime.loops.planning import HORIZON, Leap
+from whyoom.runtime.loops.standing import SAMPLE, Standing
+from whyoom.runtime.loops.survey import Kind, Survey
+from whyoom.runtime.loops.watch import Watch
+from whyoom.runtime.observe.activity import progress
+from whyoom.runtime.process import frames, session
+
+_PATIENCE = 40_000  # work, for what only real iterations can show
+_LONG_PATIENCE = 600_000  # where ending a loop leaves a doubt
+_VAIN_TURNS = 150  # that are watched with no leap, after which cheap ones run unwatched for a while
+_SETTINGS = 32  # items of a stream that are all run, since each may choose anything
+
+
+class Leaper:
+    def __init__(self, run: Standing) -> None:
+        self._run, self._growth = run, Growth(run.where)
+        self._stuck: set[Lane] = set()
+        self._vain = self._rose_at = 0
+        self._unassumed = ""  # what the job needs if the loop ends where a guess ended it
+        self.stream: streams.Stream | None = None
+        self.rests_until = 0  # the iteration from which it is worth watching again
+
+    def new_watch(self) -> Watch:
+        return Watch(self._run.history.rhythm, self._run.history.survey, self._growth, self._stuck, self._run.iterator)
+
+    def turn(self, watch: Watch, frame: FrameType, height: int) -> None:
+        run, skipped = self._run, self._run.skipped
+        watch.measure(frame, run.index, run.level, height)
+        run.history.heights += [height] * watch.is_ordinary
+        self._rose_at = run.work if watch.has_risen else self._rose_at
+        if run.released_at is not None:
+            return
+        paces = run.history.rhythm.paces(2 if run.work > SAMPLE * run.ran else 3) if self._may_leap(watch) else []
+        if run.is_in_step:
+            self._leap_in_step(watch, paces, frame)
+        else:
+            for pace in paces:
+                if leap := self._planned(watch, pace, frame):
+                    if self._rehearses(watch, leap, frame):
+                        break
+                    self._leap(watch, leap, frame)
+            self._vain = (self._vain + 1) * (skipped == run.skipped)
+            if self._vain > _VAIN_TURNS and run.work < SAMPLE / 8 * run.ran:
+                self._vain, self.rests_until = 0, run.index + (2 + 8 * run.is_on_host) * run.ran
+        if not run.has_bound and run.left() is None:
+            self._end_if_endless()
+
+    def conclude(self, count: int) -> None:
+        run, heights = self._run, self._run.history.heights
+        if not run.skipped:
+            return
+        total = count if run.released_at is None else None
+        session.write(events.Shortened, run.where, count - run.skipped, total, None)
+        if self._unassumed:
+            session.note(
+                f"Assumed that the loop at {run.shown} runs to its limit of {count:,} steps. {self._unassumed}"
+            )
+        self._growth.tell(total, is_final=True)
+        gauge.read()
+        gauge.tell_peak()
+        gauge.doubt_uneven(heights, run.where, may_pin=self._growth.may_pin)
+        if self.stream:
+            self.stream.doubt_rest(run.where, total and run.skipped)
+        elif run.is_ragged and (more := gauge.beyond_highest(heights, run.skipped)):
+            text = "Shapes vary from step to step, so one that was skipped may need more than any that was seen."
+            session.doubt("shapes-vary", text, where=run.where, bound=more, next=FULL)
+        for lane in self._stuck:
+            if frames.owners[source.file_of(lane.key)] == frames.USER and lane.fired < 0:
+                text = "This comparison waits for a counter that whyoom could not move, and was never seen to turn."
+                session.doubt("counter", text, where=source.where(lane.key), next=FULL)
+
+    def _may_leap(self, watch: Watch) -> bool:
+        """Not while real iterations still have something to show."""
+        run, heights = self._run, self._run.history.heights
+        is_patient = run.history.work < _PATIENCE and not self.stream and not gauge.is_doomed()
+        if run.is_ragged and is_patient and len(heights) < 2 * heights.index(max(heights)) + 64:
+            return False
+        rises = run.history.rhythm.recurrences.get(LEVEL)
+        is_leaking = rises and self._rose_at and not run.rises and 1 < rises.count < 7  # now and then, with no period
+        return watch.is_ordinary and not (is_leaking and run.work - self._rose_at < SAMPLE)
+
+    def _planned(self, watch: Watch, pace: Pace, frame: FrameType) -> Leap | None:
+        run = self._run
+        if pace.rise and pace.windows[-2].start.block < watch.first_block:
+            return None  # what it kept then may be gone, and can bear no witness
+        if (leap := planning.plan(run, pace, watch.places(frame), self._stuck)) is None:
+            return None
+        if run.is_short(run.to_come) and not leap.is_needed:
+            self.rests_until = run.index + run.to_come * (not run.is_in_step)
+            return None
+        return leap if leap.far >= 1 and leap.far * pace.period >= 2 else None
+
+    def _end_if_endless(self) -> None:
+        run = self._run
+        if run.index >= HORIZON and run.skipped:
+            run.released_at = run.index
+        elif run.work > _LONG_PATIENCE and run.trains and not run.is_in_step:
+            text = f"This loop was ended after {run.ran:,} iterations, since nothing showed when it would end."
+            session.doubt("loop", text, where=run.where, next=FULL)
+            run.released_at = run.index
+
+    def _rehearses(self, watch: Watch, leap: Leap, frame: FrameType) -> bool:
+        """Whether the largest draws and batches of what would be leapt are still to be run."""
+        run, repeats = self._run, self._run.repeats()
+        is_due = draws.rehearse(leap.pace.windows[-1].start.turn, leap.whole * repeats)
+        for path, place in watch.places(frame).items():
+            if path in leap.pace.rates and isinstance(place.thing, _BaseDataLoaderIter):
+                is_due |= loaders.rehearse(place.thing, repeats * max(1, run.to_come // (1 + place.value)), run.where)
+        return is_due
+
+    def _leap_in_step(self, watch: Watch, paces: list[Pace], frame: FrameType) -> None:
+        while True:
+            leaps = [leap for pace in paces if pace.is_regular and (leap := self._planned(watch, pace, frame))]
+            leaps = [] if any(self._rehearses(watch, each, frame) for each in leaps) else leaps
+            offers = [(int(each.pace.period) * each.pace.step, int(each.pace.period) * each.far) for each in leaps]
+            if not (turns := peers.agree(self._run.key, offers)):
+                return
+            leap = next(x for x, (step, most) in zip(leaps, offers, strict=True) if turns <= most and not turns % step)
+            self._leap(watch, leap._replace(far=turns // int(leap.pace.period)), frame)
+
+    def _leap(self, watch: Watch, leap: Leap, frame: FrameType) -> None:
+        run, history, pace = self._run, self._run.history, leap.pace
+        if not (far := self._drawn(watch, leap, frame)):
+            return
+        turns = round(far * pace.period)
+        if not run.skipped:
+            history.has_leapt, left = True, run.left()
+            peers.watch_for_stall()
+            updates = progress.steps or gauge.tally.updates if run.trains else None
+            session.write(events.Shortened, run.where, run.index, left and run.index + left, updates)
+        if run.is_open and pace.rise and not history.is_assumed:
+            history.grows = history.is_assumed = True
+            self._unassumed = f"With {max(history.longest, run.index):,}, tensors take {format_size(gauge.highest)}."
+        work = round(run.work / run.ran * turns)
+        net.tell("leapt", run.key, work)
+        net.skip_writes(run.key, history.survey.open_files, work, matters=not run.trains)
+        watch.leap(pace, far, frame, run.index)
+        run.index, run.skipped = run.index + turns, run.skipped + turns
+        if pace.rise and run.has_extremes:  # the largest step may come when the card is fullest
+            gauge.reach(gauge.read().level + max(history.heights))
+        self._growth.tell(run.index + run.to_come - turns if run.has_bound else None, is_final=False)
+
+    def _drawn(self, watch: Watch, leap: Leap, frame: FrameType) -> int:
+        """How many of its windows a leap can cover, once the items of a stream have been drawn for them."""
+        run = self._run
+        if self.stream is None and run.iterator is not None and not run.draws_passes:
+            own = Survey()
+            inside = {id(each.thing) for each in own.look(None, run.iterator, is_whole=True).values()}
+            moved = [x for path, x in watch.places(frame).items() if path in leap.pace.rates and id(x.thing) in inside]
+            is_moved = any(each.kind is Kind.LEFT or not own.has_streams for each in moved)
+            if not is_moved and (own.has_streams or not streams.is_endless(run.iterator)):
+                if run.index < _SETTINGS and not run.has_batches:
+                    return 0
+                self.stream = streams.Stream(run.iterator, is_only_end=not run.has_bound)
+        if self.stream is None or self.stream.is_spent:
+            return leap.far
+        return int(self.stream.draw(round(leap.far * leap.pace.period)) / leap.pace.period)

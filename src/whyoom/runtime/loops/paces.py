@@ -1,0 +1,261 @@
+"""How a loop's numbers move: from one ordinary iteration to the next, and from one rare event to its next."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+from fractions import Fraction
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from whyoom.runtime.loops.lanes import Lane, now
+from whyoom.runtime.loops.survey import Kind, Path
+
+Event = Any  # a lane that fires, the path of a length that changes, or LEVEL
+LEVEL = "level"  # what the card holds between iterations has risen
+_IRREGULAR, _NOISY = 5, 4  # windows that it takes to trust a mean
+_LARGEST_COUNTER = 1e15  # beyond lie clocks and addresses
+
+
+class _Reset(NamedTuple):
+    """The event of a number's going the other way, as a ring's index does."""
+
+    path: Path
+
+
+class Mark(NamedTuple):
+    """The moment between two iterations."""
+
+    totals: dict[Path, Any]  # by how much each number has moved so far
+    begun: int  # iterations
+    skipped: int  # of those
+    turn: int
+    stage: int
+    news: int
+    level: int
+    block: int
+
+
+class Window(NamedTuple):
+    start: Mark
+    end: Mark
+    moves: dict[Path, Any]
+    events: frozenset[Event]
+    height: int  # of its last iteration's peak, above the level
+
+    @property
+    def turns(self) -> int:
+        return self.end.begun - self.start.begun
+
+
+@dataclass
+class Pace:
+    """What happens in each of some like windows."""
+
+    period: Fraction  # in iterations
+    windows: list[Window]
+    rates: dict[Path, Any] = field(default_factory=dict)
+    inexact: set[Path] = field(default_factory=set)  # those rates that are means
+    step: int = 1  # a leap is a multiple of so many windows, which keeps shorter periods in step
+
+    @property
+    def absorbs(self) -> frozenset[Event]:
+        return frozenset.intersection(*(each.events for each in self.windows))
+
+    @property
+    def rise(self) -> float:
+        rises = [each.end.level - each.start.level for each in self.windows]
+        return sum(rises) / len(rises) if min(rises) > 0 else 0
+
+    @property
+    def is_regular(self) -> bool:
+        return len({each.turns for each in self.windows}) == 1
+
+
+@dataclass
+class _Recurrence:
+    last: Mark | None = None
+    windows: deque[Window] = field(default_factory=lambda: deque(maxlen=_IRREGULAR))
+    count: int = 0
+    is_current: bool = False  # it has happened in this run, so that its operands are this run's
+
+    @property
+    def is_noise(self) -> bool:
+        spacings = [each.turns for each in self.windows]
+        return len(spacings) > 2 and len(set(spacings)) > 1 and min(spacings) < 8
+
+
+class Rhythm:
+    """Of one loop, over all its runs."""
+
+    def __init__(self) -> None:
+        self.totals: dict[Path, Any] = {}
+        self.recurrences: dict[Event, _Recurrence] = {}
+        self._quiet: deque[Window] = deque(maxlen=_NOISY)  # iterations in which nothing rare happened
+        self._trends: dict[Path, int] = {}  # how much more often each has gone up than down
+        self._erratic: set[Path] = set()  # they have gone the other way, with no rare event to explain that
+        self._happened: dict[Event, int] = {}
+        self._before: set[Event] = set()
+        self._unquiet = 0
+        self._learned: dict[tuple[int, ...], Pace | None] = {}
+
+    def restart(self) -> None:
+        """A new run, in which every counter may begin anew."""
+        for each in self.recurrences.values():
+            each.last, each.is_current = None, False
+
+    def leapt(self, moves: dict[Path, Any], pace: Pace) -> None:
+        for path, by in moves.items():
+            self.totals[path] = self.totals.get(path, 0) + by
+        for event in pace.absorbs:
+            self._happened[event] = now.turn
+            if each := self.recurrences.get(event):
+                each.last = None
+
+    def add(
+        self, start: Mark, end: Mark, moves: dict[Path, Any], events: set[Event], height: int, is_odd: bool
+    ) -> bool:
+        """A real iteration, whose `end` has no totals yet. True if it was ordinary."""
+        rare = {each for each in events - self._before if not self._recurrence(each).is_noise}
+        is_quiet = not is_odd and (not rare or self._unquiet > 12)
+        self._before, self._unquiet = events, (self._unquiet + 1) * bool(rare)
+        for path, by in moves.items():
+            self.totals[path] = self.totals.get(path, 0) + by
+            if by * (trend := self._trends.get(path, 0)) < 0:
+                self._happened[_Reset(path)] = end.turn
+                self._erratic |= {path} if is_quiet else set()
+            self._trends[path] = trend + (1 if by > 0 else -1)
+        end.totals.update(self.totals)
+        self._happened |= dict.fromkeys(events, end.turn)
+        if is_quiet:
+            self._quiet.append(Window(start, end, moves, frozenset(events), height))
+        for event in events:
+            each = self._recurrence(event)
+            if (last := each.last) is not None:
+                each.windows.append(self._window(last, end, height))
+            each.last, each.count, each.is_current = end, each.count + 1, True
+        return is_quiet
+
+    def paces(self, least: int) -> list[Pace]:
+        """Those that can be trusted, the longest first. `least` ordinary iterations must agree."""
+        found: list[Pace] = []
+        quiet = [each for each in self._quiet if each.start.stage == now.stage]
+        if len(quiet) < min(least, 2) or not (base := self._learn(quiet[-least:], [], quiet)):
+            return []
+        found.append(base)
+        recurring = self._recurring()
+        self._learned = {key: self._learned[key] for key in recurring if key in self._learned}
+        for key, windows in sorted(recurring.items(), key=lambda each: each[1][-1].turns):
+            if self._learned.get(key) is None:
+                self._learned[key] = self._learn(windows, found, windows)
+            if (pace := self._learned[key]) and _agrees(pace, base) and _adds(pace, found):
+                found.append(pace)
+        return found[::-1] if len(quiet) >= least else found[:0:-1]
+
+    def _recurrence(self, event: Event) -> _Recurrence:
+        return self.recurrences.get(event) or self.recurrences.setdefault(event, _Recurrence())
+
+    def _window(self, start: Mark, end: Mark, height: int) -> Window:
+        if end.begun - start.begun == 1:
+            return Window(start, end, {}, frozenset(), height)  # worked out only if a longer one is beside it
+        return Window(start, end, _moves(start, end), self._since(start), height)
+
+    def _since(self, start: Mark) -> frozenset[Event]:
+        return frozenset(event for event, turn in self._happened.items() if turn > start.turn)
+
+    def _recurring(self) -> dict[tuple[int, ...], list[Window]]:
+        found = {}
+        for event, each in self.recurrences.items():
+            if not each.is_current or all(window.turns == 1 for window in each.windows):
+                continue
+            windows = [window for window in each.windows if window.start.stage == now.stage]
+            spacings = [window.turns for window in windows]
+            if len(windows) > 1 and spacings[-1] > 1 and len(set(spacings[-3:])) == 1:
+                windows = windows[-2:]
+            elif len(windows) > 2 and max(spacings) - min(spacings) == 1:  # a period that is no whole number
+                pass
+            elif len(windows) < _IRREGULAR or _is_ever_longer(spacings):
+                continue
+            elif max(spacings) > 8 * min(spacings) and windows[-1].end.skipped != windows[0].start.skipped:
+                continue  # a leap has passed over some of them
+            for at, window in enumerate(windows):
+                if not window.events:
+                    windows[at] = window._replace(moves=_moves(window.start, window.end), events=frozenset([event]))
+            found[tuple(window.end.turn for window in windows)] = windows
+        return found
+
+    def _learn(self, windows: list[Window], shorter: list[Pace], all_windows: list[Window]) -> Pace | None:
+        last = windows[-1]
+        if last.end.news != last.start.news:
+            return None
+        pace = Pace(Fraction(sum(each.turns for each in windows), len(windows)), windows)
+        is_settled, means = all(each.end.news == each.start.news for each in windows), {}
+        if not is_settled and last.end.level > last.start.level and not pace.rise:
+            return None
+        absorbs = pace.absorbs
+        for path in set().union(*(each.moves for each in windows)):
+            moves = [each.moves.get(path, 0) for each in windows]
+            if path in self._erratic or _Reset(path) in absorbs:
+                continue
+            if (rate := _borrowed(path, moves, pace, shorter)) is not None:
+                pace.rates[path] = rate
+            elif all(math.isclose(each, moves[0], rel_tol=1e-6) for each in moves):
+                pace.rates[path] = moves[0]
+            elif not is_settled and moves[-1] and not moves[0]:
+                return None
+            elif all(type(each) is int and 0 < each < _LARGEST_COUNTER for each in moves):
+                if moves[-1] > 1.3 * moves[-2] and last.height > 1.1 * windows[-2].height > 0 and shorter:
+                    return None  # a size that doubles, which only real iterations can follow
+                means[path] = [each.moves.get(path, 0) for each in all_windows]
+        if any(isinstance(path[0], Lane) and _Reset(path) not in self._happened for path in means):
+            if len(all_windows) < _NOISY and not shorter:
+                return None
+        else:  # nothing waits for them, and a number may rise a few times by chance
+            means = {path: moves for path, moves in means.items() if path[1] is Kind.LENGTH}
+        for path, moves in means.items():
+            if _Reset(path) not in self._happened or path[1] is Kind.LENGTH:
+                pace.rates[path] = Fraction(sum(moves), len(moves))
+                pace.inexact.add(path)
+        return pace
+
+
+def _moves(start: Mark, end: Mark) -> dict[Path, Any]:
+    return {path: by for path, total in end.totals.items() if (by := total - start.totals.get(path, 0))}
+
+
+def _is_ever_longer(spacings: list[int]) -> bool:
+    return all(later > earlier for earlier, later in pairwise(spacings))
+
+
+def _borrowed(path: Path, moves: list[Any], pace: Pace, shorter: list[Pace]) -> Any:
+    """A counter of every third iteration shows 3, 3 and 4 in windows of ten, but its rate is known exactly."""
+    for other in shorter:
+        if (rate := other.rates.get(path)) and path not in other.inexact and other.is_regular:
+            slack = abs(rate) if other.period > 1 else abs(rate) * 1e-3
+            whole = [
+                (by, each) for by, each in zip(moves, pace.windows, strict=True) if _Reset(path) not in each.events
+            ]
+            if all(abs(by - rate * each.turns / other.period) < slack for by, each in whole):
+                if pace.is_regular:
+                    pace.step = math.lcm(pace.step, int(other.period) // math.gcd(int(other.period), int(pace.period)))
+                return rate * pace.period / other.period
+    return None
+
+
+def _adds(pace: Pace, shorter: list[Pace]) -> bool:
+    """Whether it passes a stop that shorter ones cannot, or shows a move that they lack and that matters."""
+    events, rates = pace.absorbs.difference(*(each.absorbs for each in shorter)), set(pace.rates)
+    rates.difference_update(*(each.rates for each in shorter))
+    stops = any(each.is_paced if isinstance(each, Lane) else type(each) is tuple for each in events)
+    matters = any(isinstance(path[0], Lane) or path[1] is Kind.LENGTH for path in rates)
+    return stops or matters or pace.rise / pace.period > 1.05 * max(each.rise / each.period for each in shorter)
+
+
+def _agrees(pace: Pace, base: Pace) -> bool:
+    """False if ordinary iterations have changed since it was measured."""
+    end = pace.windows[-1].end
+    is_new = any(path not in end.totals for path in base.rates)
+    has_stopped = any(
+        by >= pace.period and path not in base.windows[-1].moves and path[1] is Kind.LENGTH and by == pace.period
+        for path, by in pace.rates.items()
+    )
+    return not is_new and not has_stopped

@@ -1,0 +1,72 @@
+"""Whether a run may leap at some pace, and how far."""
+
+from typing import NamedTuple
+
+from whyoom.runtime.device import meter
+from whyoom.runtime.loops import decisions, stops
+from whyoom.runtime.loops.lanes import Lane
+from whyoom.runtime.loops.paces import Pace
+from whyoom.runtime.loops.standing import SAMPLE, Standing
+from whyoom.runtime.loops.stops import Stop
+from whyoom.runtime.loops.survey import Kind, Path, Place
+from whyoom.runtime.process import session
+
+HORIZON = 1_000_000  # iterations that a loop with no end is taken for
+_IMPATIENT = 150_000  # work after which an event that has been seen twice stops no leap
+
+
+class Leap(NamedTuple):
+    pace: Pace
+    far: int  # in windows
+    whole: int  # to the loop's end
+    is_needed: bool  # for the right answer, and not only to save time
+
+
+def plan(run: Standing, pace: Pace, places: dict[Path, Place], stuck: set[Lane]) -> Leap | None:
+    if any(each.is_open and each.seen >= pace.windows[-1].start.turn for each in decisions.made.values()):
+        return None
+    absorbs, seen = pace.absorbs, run.history.rhythm.recurrences
+
+    def is_passed(lane: Lane) -> bool:
+        return lane in absorbs or lane in stuck or (run.work > _IMPATIENT and lane in seen and seen[lane].count > 1)
+
+    found = [*stops.of_places(pace, places), *stops.of_lanes(pace, is_passed)]
+    if (left := run.left()) is not None:
+        ends = [max(0, int((left - 1) / pace.period))]
+        found.append(Stop(ends[0]))
+    else:
+        ends = [each.windows for each in found if each.is_end and (not run.is_open or _is_own(run, each, pace))]
+    run.has_bound = bool(ends) or (run.has_bound and pace.period == 1 and not run.is_open)
+    if run.is_open and not ends:
+        _doubt_length(run, pace)
+        return None
+    if run.is_on_host and not any(each.lane and each.lane.fired < 0 for each in found):
+        return None  # host work is only worth leaping as a warm-up, which a comparison ends
+    if not found and run.has_exits and not run.has_guessed_exit:
+        return None
+    whole = max(ends) if ends else max(0, int((HORIZON - run.index) / pace.period))
+    run.to_come = int(whole * pace.period)
+    found += [*stops.of_formulas(pace, whole + 1), *([] if ends else [Stop(whole)])]
+    far = min(each.windows for each in found)
+    if pace.period > 1 and pace.rise and far == whole:
+        far -= 1  # so that the rare step meets the fullest card
+    if run.outer is None and run.work < SAMPLE * run.ran / 4:
+        far = min(far, max(256, int(64 * run.index / pace.period)))  # a look on the way costs little
+    gathers = pace.rise > 0 or any(path[1] is Kind.LENGTH for path in pace.rates)
+    if run.has_guessed_exit and not (gathers or run.trains) and run.work < SAMPLE:
+        return None  # a search, which may as well end
+    return Leap(pace, far - far % pace.step, whole, gathers and run.is_open)
+
+
+def _is_own(run: Standing, stop: Stop, pace: Pace) -> bool:
+    """Whether it counts from the start of this run, as an episode's time limit does."""
+    if stop.lane is None or run.outer is None or not run.history.longest:
+        return True
+    rate = pace.rates.get((stop.lane, 0), 0) / pace.period
+    return bool(rate <= 0 or stop.lane.args[0] <= rate * (run.index + 1))
+
+
+def _doubt_length(run: Standing, pace: Pace) -> None:
+    if pace.rise / pace.period * 20 * max(run.history.longest, 50) > meter.room() - run.level:
+        text = "This loop holds more in each iteration, and only a simulated value ends it."
+        session.doubt("guessed-length", text, where=run.where, next="Give the loop a limit.")

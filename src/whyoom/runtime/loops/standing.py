@@ -1,0 +1,130 @@
+"""What is known of a loop, and of the run of it that is under way."""
+
+import operator
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from whyoom.runtime.loops import draws, gauge, loaders, peers, source
+from whyoom.runtime.loops.lanes import now
+from whyoom.runtime.loops.paces import Rhythm
+from whyoom.runtime.loops.survey import Survey
+from whyoom.runtime.observe.activity import activity
+from whyoom.runtime.process import frames, session
+
+# Work is counted in requests to the allocator, so that a run repeats exactly. 100,000 take a few seconds.
+TURN = 4  # what an iteration counts for by itself
+SAMPLE = 2000  # before a loop is first watched
+_SHORT_JOB = 50_000
+
+
+@dataclass
+class History:
+    """What a loop's runs have shown."""
+
+    rhythm: Rhythm = field(default_factory=Rhythm)
+    survey: Survey = field(default_factory=Survey)
+    heights: list[int] = field(default_factory=list)  # of its real iterations' peaks, above the level
+    work: int = 0
+    longest: int = 0  # of the runs that a guess may have ended
+    grows: bool | None = None  # when it is kept going
+    has_leapt: bool = False
+    is_left_alone: bool = False
+    is_assumed: bool = False  # to run to its limit, as the report has said
+
+
+_histories: defaultdict[str, History] = defaultdict(History)
+
+
+class Standing:
+    def __init__(self, key: str, has_exits: bool, iterator: Iterator[Any] | None, outer: "Standing | None") -> None:
+        self.key, self.has_exits, self.iterator, self.outer = key, has_exits, iterator, outer
+        self.history, self.where = _histories[key], source.where(key)
+        self.index = self.skipped = 0  # iterations begun, and those of them that were leapt
+        self.work = self.requests = self.level = 0  # the last two are the process's, as this iteration began
+        self.rises = 0  # iterations in a row that left more on the card
+        self.to_come = 3  # iterations, as last estimated
+        self.has_guessed_exit = self.has_bound = self.draws_passes = False
+        self.released_at: int | None = None  # from this iteration on it is being ended
+        self._passes, self._updates, self._batches = gauge.tally.passes, gauge.tally.updates, gauge.tally.batches
+        self._reads, self._decided, self._fed = now.reads, now.decided, draws.here.fed
+
+    @property
+    def shown(self) -> str:
+        return frames.package_path(self.where) or os.path.relpath(self.where)
+
+    @property
+    def ran(self) -> int:
+        return self.index - self.skipped
+
+    @property
+    def has_passes(self) -> bool:
+        return gauge.tally.passes != self._passes
+
+    @property
+    def has_batches(self) -> bool:
+        return gauge.tally.batches != self._batches
+
+    @property
+    def has_extremes(self) -> bool:
+        """Whether the largest draws or batches were brought forward."""
+        return draws.here.fed != self._fed
+
+    @property
+    def has_read(self) -> bool:
+        return now.reads != self._reads
+
+    @property
+    def trains(self) -> bool:
+        return gauge.tally.updates != self._updates and activity.phase != "optimizer"
+
+    @property
+    def is_on_host(self) -> bool:
+        return not self.has_passes and self.work <= TURN * self.index
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a guess may end it, as one does an episode or a generated text."""
+        if not (self.has_exits and self.has_passes):
+            return False
+        if self.trains:
+            return bool(self.history.longest) and self.outer is not None
+        return bool(self.history.longest) or self.has_guessed_exit or now.decided != self._decided
+
+    @property
+    def is_in_step(self) -> bool:
+        """With other ranks, which must then leap alike."""
+        return self.trains and peers.ranks() > 1 and not session.settings.full
+
+    @property
+    def is_ragged(self) -> bool:
+        """Sizes go up and down, and no draw or loader is known to be why."""
+        recent = self.history.heights[-12:]
+        changes = [b - a for a, b in pairwise(recent) if abs(b - a) > (self.level + b) / 200]
+        is_explained = self.has_extremes or self.has_batches
+        return len(changes) > 2 and min(changes) < 0 < max(changes) and len(set(recent)) > 3 and not is_explained
+
+    def left(self) -> int | None:
+        """Iterations, where its iterator says."""
+        items = self.iterator.__reduce__()[1][0] if type(self.iterator) is enumerate else self.iterator
+        if isinstance(items, _BaseDataLoaderIter):
+            return loaders.left(items)
+        hint = operator.length_hint(items, -1) if type(items).__module__ == "builtins" else -1
+        return hint if hint >= 0 else None
+
+    def repeats(self) -> int:
+        """About how many runs there are still to be, with this one."""
+        if self.outer is None:
+            return 1
+        left = self.outer.left()
+        return self.outer.repeats() * (1 + (self.outer.to_come if left is None else left))
+
+    def is_short(self, turns: float) -> bool:
+        """A job with little work left after so many more iterations simply runs."""
+        rest = self.work / self.ran * turns * self.repeats()
+        return not self.history.has_leapt and self.requests + rest <= _SHORT_JOB

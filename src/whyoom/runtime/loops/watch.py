@@ -1,0 +1,115 @@
+"""Watches one run of a loop: it measures how the numbers move in each real iteration, and moves them in a leap."""
+
+import math
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from whyoom.runtime.device import meter
+from whyoom.runtime.loops import draws, gauge, moving, reaching
+from whyoom.runtime.loops.growth import Growth
+from whyoom.runtime.loops.lanes import Lane, now
+from whyoom.runtime.loops.paces import LEVEL, Event, Mark, Pace, Rhythm
+from whyoom.runtime.loops.survey import Kind, Path, Place, Survey
+
+_WHOLE_SURVEYS = 3  # at the start, and after as many of an event's occurrences
+
+
+class Watch:
+    def __init__(
+        self, rhythm: Rhythm, survey: Survey, growth: Growth, stuck: set[Lane], iterator: Iterator[Any] | None
+    ) -> None:
+        self.rhythm, self._growth, self._survey, self._iterator = rhythm, growth, survey, iterator
+        self._values: dict[Path, Any] = {}
+        self._lanes: set[Lane] = set()  # whose operands it has seen
+        self._mark: Mark | None = None
+        self._highest = self._fed = self._looks = self._skipped = 0
+        self.is_ordinary = False  # the last iteration was
+        self.has_risen = False  # memory did in it, with no period to say why
+        self._stuck = stuck  # their operands stayed behind when a leap moved all else
+        self._expected: dict[Path, tuple[Any, Any]] = {}
+        self.first_block = meter.mark()
+        rhythm.restart()
+
+    def measure(self, frame: FrameType, index: int, level: int, height: int) -> None:
+        """Between two iterations."""
+        has_swapped, start = reaching.harvest()[1], self._mark
+        now.news += has_swapped
+        touched = [lane for each in now.lanes.values() for lane in each if start and lane.seen >= start.turn]
+        events: set[Event] = {lane for lane in touched if start and lane.fired >= start.turn}
+        is_news = start is not None and start.news != now.news
+        is_rare = any(each not in self.rhythm.recurrences or self.rhythm.recurrences[each].count < 3 for each in events)
+        self._looks += 1
+        is_whole = self._looks <= _WHOLE_SURVEYS or is_news or is_rare or level > self._highest or not self._looks % 32
+        is_odd = draws.here.fed != self._fed or any(lane not in self._lanes for lane in touched)
+        self._lanes.update(touched)
+        moves = self._moves(self._survey.look(frame, self._iterator, is_whole=is_whole), touched, events)
+        self.has_risen = False
+        if level > self._highest and start:
+            self.has_risen = not any(isinstance(each, Lane) and each.is_paced for each in events)
+            events.add(LEVEL)
+        self._highest = max(self._highest, level)
+        now.turn += 1
+        self._mark = end = Mark({}, index, self._skipped, now.turn, now.stage, now.news, level, meter.mark())
+        if start:
+            self.is_ordinary = self.rhythm.add(start, end, moves, events, height, is_odd)
+        self._fed = draws.here.fed
+        if not start or has_swapped:
+            reaching.begin()
+
+    def places(self, frame: FrameType) -> dict[Path, Place]:
+        return self._survey.look(frame, self._iterator, is_whole=False)
+
+    def leap(self, pace: Pace, far: int, frame: FrameType, index: int) -> None:
+        """What drawing from a stream has already moved stays where it is."""
+        moves = {path: rate * far if type(rate) is float else round(rate * far) for path, rate in pace.rates.items()}
+        places = {path: each for path, each in self.places(frame).items() if path in moves}
+        places = {path: each for path, each in places.items() if each.value == self._values.get(path)}
+        growing = {path[0]: each for path, each in places.items() if each.kind is Kind.LENGTH and moves[path] > 0}
+        lengths = [
+            (each, float(pace.rates[at, Kind.LENGTH]), pace.rates.get((at, Kind.LAST_KEY), 0))
+            for at, each in growing.items()
+        ]
+        items = {id(each.thing) for each in growing.values()}
+        for path in list(places):
+            place = places.pop(path)
+            is_item = id(place.thing) in items or (place.owner and id(place.owner[0]) in items)
+            if not is_item or (place.kind is Kind.VALUE and isinstance(place.thing, dict)):
+                moving.move(place, moves[path])
+        self._growth.add(pace, far, lengths, frame, index)
+        for path, by in moves.items():
+            if isinstance(lane := path[0], Lane) and path in self._values:
+                self._expected[path] = self._expected.get(path, lane.args[path[1] :])[0], by
+                self._values[path] = lane.args[path[1]] = lane.args[path[1]] + by
+        self._values |= {path: each.value for path, each in self.places(frame).items()}
+        self.rhythm.leapt(moves, pace)
+        level, index = gauge.read().level, index + round(pace.period * far)
+        self._highest, self._skipped = max(self._highest, level), self._skipped + round(pace.period * far)
+        now.turn += 1
+        self._mark = Mark(
+            dict(self.rhythm.totals), index, self._skipped, now.turn, now.stage, now.news, level, meter.mark()
+        )
+
+    def _moves(self, places: dict[Path, Place], touched: list[Lane], events: set[Event]) -> dict[Path, Any]:
+        found: dict[Any, Any] = {path: place.value for path, place in places.items()}
+        for lane in touched:
+            found |= {(lane, at): each for at, each in enumerate(lane.args) if type(each) in (int, float)}
+        moves = {}
+        for path, value in found.items():
+            if (by := value - self._values.get(path, value)) and math.isfinite(by):
+                moves[path] = by
+                if isinstance(path[0], Lane):
+                    self._notice_if_stuck(path, value, events)
+                    continue
+                self._survey.attend_to(path)
+                if (path[1] is Kind.LENGTH and by < 0) or (path[1] is Kind.LEFT and by > 0):
+                    events.add(path)
+        self._values |= found
+        self._expected = {path: each for path, each in self._expected.items() if path not in found}
+        return moves
+
+    def _notice_if_stuck(self, path: Any, value: Any, events: set[Event]) -> None:
+        if path in self._expected and path[0] not in events:
+            before, by = self._expected[path]
+            if 0 < (value - before) / by < 0.25:
+                self._stuck.add(path[0])
