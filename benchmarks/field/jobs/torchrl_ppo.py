@@ -1,6 +1,6 @@
 """TorchRL's PPOTrainer on pixels: a million frames, collected 1,024 at a time from four environments.
 
-The largest pass is the critic's over all 1,024 frames, for the advantages. The short version needs 0.82 GiB.
+The largest pass is the critic's over all 1,024 frames, for the advantages. The short version needs 0.76 GiB.
 """
 
 # /// field
