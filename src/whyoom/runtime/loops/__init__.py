@@ -19,6 +19,14 @@ def prepare() -> None:
     """Before the script's first line."""
     patches.replace(builtins, hooks.NAME, hooks)
     loading.install()
+    atexit.register(_outlast_builtins)
+
+
+def _outlast_builtins() -> None:
+    """Python resets the builtins as it shuts down, and only then runs some finalizers."""
+    for module in list(sys.modules.values()):
+        if type(module) is type(sys):
+            vars(module)[hooks.NAME] = hooks
 
 
 def install() -> None:

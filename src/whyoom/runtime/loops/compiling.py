@@ -69,7 +69,7 @@ def _compiled_units(file: str, lines: list[int] | None, flags: int) -> dict[tupl
             else:
                 yield from kept([each for each in ast.iter_child_nodes(node) if isinstance(each, ast.stmt)])
 
-    tree = source.parsed(file)
+    tree = source.parsed(file, lines)
     tree.body = list(kept(tree.body))
     streaks = ways.streaks(tree)
     try:

@@ -27,6 +27,10 @@ class Lane:
         self.is_paced = False  # a leap has been planned by it
         self.seen, self.fired = now.turn, -1  # the turns in which it was last evaluated, and last did something rare
 
+    @property
+    def is_formula(self) -> bool:
+        return self.apply.__name__ == "<lambda>"
+
     def take(self, side: Any, is_stage: bool) -> None:
         """`is_stage` if a side that it never had begins a new stage of the job."""
         if side != self.side:

@@ -20,7 +20,7 @@ from whyoom.runtime.process import frames, session
 
 _PATIENCE = 40_000  # work, for what only real iterations can show
 _LONG_PATIENCE = 600_000  # where ending a loop leaves a doubt
-_VAIN_TURNS = 150  # that are watched with no leap, after which cheap ones run unwatched for a while
+_VAIN_TURNS = 100  # that are watched with no leap worth the name, after which cheap ones run unwatched for a while
 _SETTINGS = 32  # items of a stream that are all run, since each may choose anything
 
 
@@ -52,7 +52,7 @@ class Leaper:
                     if self._rehearses(watch, leap, frame):
                         break
                     self._leap(watch, leap, frame)
-            self._vain = (self._vain + 1) * (skipped == run.skipped)
+            self._vain = max(0, self._vain + 1 - (run.skipped - skipped) // 32)
             if self._vain > _VAIN_TURNS and run.work < SAMPLE / 8 * run.ran:
                 self._vain, self.rests_until = 0, run.index + (2 + 8 * run.is_on_host) * run.ran
         if not run.has_bound and run.left() is None:

@@ -4,19 +4,19 @@ import copy
 import operator
 import random
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import reduce
 from itertools import chain, islice, zip_longest
 from typing import Any
 
 from torch.utils.data import TensorDataset, dataloader
 
-from whyoom.runtime.loops import columns, draws, gauge, reaching, sizes
+from whyoom.runtime.loops import columns, draws, gauge, reaching, sizes, turning
 from whyoom.runtime.loops.lanes import now
 from whyoom.runtime.process import patches, session
 
 # Loading is counted in units of about a microsecond, from an item's calls and bytes, so that a run repeats exactly.
-_WHOLE, _SAMPLE = 3_000_000, 1_000_000
+_WHOLE, _SAMPLE = 1_500_000, 50_000  # where sizes differ, and where none has so far
 _FEW_ITEMS, _FIRST = 128, 6  # a data set that is loaded whole at any cost; items that show what one costs
 _INDICES = 1_000_000  # that are planned at once, since a sampler may be endless
 
@@ -42,18 +42,15 @@ class _Data:
         first = [self._load(at * self.length // _FIRST) for at in range(_FIRST)]
         cost = 10 + reaching.harvest()[0] / _FIRST / 2 + sum(each[0] for each in first) / _FIRST / 1000
         self.is_drawn = len({first[0], *(self._load(0) for _ in range(3))}) > 1
-        is_cheap = not self.is_drawn and (self.length <= _FEW_ITEMS or cost * self.length < _WHOLE)
         draws.here.is_high = self.is_drawn
         try:
-            if not is_cheap or cost * self.length > _SAMPLE:
-                listed = [self._load(index) for index in columns.largest(self.dataset)]
-                self.is_listed = max(listed, default=(0,)) > max(first)
-            if is_cheap and not self.is_listed:
-                others: Iterable[int] = range(self.length)
-            else:
-                count = (int(_SAMPLE / cost) + 8) * (len(set(self.shapes.values())) > 1 or self.is_drawn)
-                others = random.Random(0).sample(range(self.length), min(self.length, count))
-            for index in others:
+            special = turning.special_indices(self._load, self.length) if self.length > _FEW_ITEMS else []
+            listed = [self._load(index) for index in (*special, *columns.largest(self.dataset))]
+            self.is_listed = max(listed, default=(0,)) > max(first)
+            is_varied = self.is_drawn or len(set(self.shapes.values())) > 1
+            count = int((_WHOLE if is_varied else _SAMPLE) / cost) + 8
+            count = self.length if self.length <= _FEW_ITEMS and not self.is_drawn else min(count, self.length)
+            for index in random.Random(0).sample(range(self.length), count):
                 self._load(index)
         finally:
             draws.here.is_high = False

@@ -4,7 +4,6 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 from fractions import Fraction
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from whyoom.runtime.loops.lanes import Lane, now
@@ -95,7 +94,8 @@ class Rhythm:
         self._erratic: set[Path] = set()  # they have gone the other way, with no rare event to explain that
         self._happened: dict[Event, int] = {}
         self._before: set[Event] = set()
-        self._unquiet = 0
+        self._unquiet = self._stage = self._first_stage = 0  # the last, of those whose rare events still count
+        self._outline: object = None  # of an ordinary iteration
         self._learned: dict[tuple[int, ...], Pace | None] = {}
 
     def restart(self) -> None:
@@ -130,6 +130,8 @@ class Rhythm:
             self._quiet.append(Window(start, end, moves, frozenset(events), height))
         for event in events:
             each = self._recurrence(event)
+            if LEVEL in events and each.windows and each.windows[0].start.stage != end.stage:
+                each.windows.clear()  # it may have begun to keep something
             if (last := each.last) is not None:
                 each.windows.append(self._window(last, end, height))
             each.last, each.count, each.is_current = end, each.count + 1, True
@@ -142,6 +144,7 @@ class Rhythm:
         if len(quiet) < min(least, 2) or not (base := self._learn(quiet[-least:], [], quiet)):
             return []
         found.append(base)
+        self._enter_stage(base)
         recurring = self._recurring()
         self._learned = {key: self._learned[key] for key in recurring if key in self._learned}
         for key, windows in sorted(recurring.items(), key=lambda each: each[1][-1].turns):
@@ -150,6 +153,18 @@ class Rhythm:
             if (pace := self._learned[key]) and _agrees(pace, base) and _adds(pace, found):
                 found.append(pace)
         return found[::-1] if len(quiet) >= least else found[:0:-1]
+
+    def is_familiar(self, event: Event, times: int = 5) -> bool:
+        return event in self.recurrences and self.recurrences[event].count >= times
+
+    def _enter_stage(self, base: Pace) -> None:
+        """If ordinary iterations are as they were, one visit to each rare event is enough for a new stage."""
+        outline = frozenset(path for path in base.rates if path[1] is Kind.LENGTH), base.rise, base.windows[-1].height
+        if self._stage != now.stage:
+            for each in self.recurrences.values():
+                each.is_current = each.last is not None and each.last.stage == now.stage
+            self._first_stage = self._first_stage if outline == self._outline else now.stage
+        self._stage, self._outline = now.stage, outline
 
     def _recurrence(self, event: Event) -> _Recurrence:
         return self.recurrences.get(event) or self.recurrences.setdefault(event, _Recurrence())
@@ -165,27 +180,17 @@ class Rhythm:
     def _recurring(self) -> dict[tuple[int, ...], list[Window]]:
         found = {}
         for event, each in self.recurrences.items():
-            if not each.is_current or all(window.turns == 1 for window in each.windows):
-                continue
-            windows = [window for window in each.windows if window.start.stage == now.stage]
-            spacings = [window.turns for window in windows]
-            if len(windows) > 1 and spacings[-1] > 1 and len(set(spacings[-3:])) == 1:
-                windows = windows[-2:]
-            elif len(windows) > 2 and max(spacings) - min(spacings) == 1:  # a period that is no whole number
-                pass
-            elif len(windows) < _IRREGULAR or _is_ever_longer(spacings):
-                continue
-            elif max(spacings) > 8 * min(spacings) and windows[-1].end.skipped != windows[0].start.skipped:
-                continue  # a leap has passed over some of them
-            for at, window in enumerate(windows):
-                if not window.events:
-                    windows[at] = window._replace(moves=_moves(window.start, window.end), events=frozenset([event]))
-            found[tuple(window.end.turn for window in windows)] = windows
+            windows = [window for window in each.windows if window.start.stage >= self._first_stage]
+            if each.is_current and (windows := _telling(windows)):
+                found[tuple(window.end.turn for window in windows)] = [
+                    window if window.events else window._replace(moves=_moves(*window[:2]), events=frozenset([event]))
+                    for window in windows
+                ]
         return found
 
     def _learn(self, windows: list[Window], shorter: list[Pace], all_windows: list[Window]) -> Pace | None:
         last = windows[-1]
-        if last.end.news != last.start.news:
+        if last.end.news != last.start.news and not shorter:
             return None
         pace = Pace(Fraction(sum(each.turns for each in windows), len(windows)), windows)
         is_settled, means = all(each.end.news == each.start.news for each in windows), {}
@@ -222,8 +227,17 @@ def _moves(start: Mark, end: Mark) -> dict[Path, Any]:
     return {path: by for path, total in end.totals.items() if (by := total - start.totals.get(path, 0))}
 
 
-def _is_ever_longer(spacings: list[int]) -> bool:
-    return all(later > earlier for earlier, later in pairwise(spacings))
+def _telling(windows: list[Window]) -> list[Window]:
+    """Those of an event's windows that show its pace, if they are enough."""
+    spacings = [each.turns for each in windows]
+    if len(windows) < 2 or (most := max(spacings)) == 1:
+        return []
+    if len(set(spacings[-3:])) == 1:
+        return windows[-2:] if spacings[-1] > 1 else []
+    least, has_leaps = min(spacings), windows[-1].end.skipped != windows[0].start.skipped
+    if (spacings == sorted(spacings) and most > 3 * least) or (has_leaps and most > 8 * least):
+        return []  # ever rarer, or a leap has passed over some
+    return windows if len(windows) >= (3 if most - least == 1 or least > 32 else _IRREGULAR) else []
 
 
 def _borrowed(path: Path, moves: list[Any], pace: Pace, shorter: list[Pace]) -> Any:

@@ -40,7 +40,7 @@ def plan(run: Standing, pace: Pace, places: dict[Path, Place], stuck: set[Lane])
     if run.is_open and not ends:
         _doubt_length(run, pace)
         return None
-    if run.is_on_host and not any(each.lane and each.lane.fired < 0 for each in found):
+    if run.is_on_host and not any(each.is_end and each.lane and each.lane.fired < 0 for each in found):
         return None  # host work is only worth leaping as a warm-up, which a comparison ends
     if not found and run.has_exits and not run.has_guessed_exit:
         return None

@@ -3,10 +3,13 @@
 import ast
 import functools
 import linecache
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_LONG_STRING = re.compile(r"\"\"\".*?\"\"\"|'''.*?'''", re.DOTALL)
+_STATEMENT, _METHOD = re.compile(r"(?!else|elif|except|finally)[\w@]"), re.compile(r"    (@|def |async def )")
 
 texts: dict[str, str] = {}  # of code that is in no file
 
@@ -15,13 +18,37 @@ def text(file: str) -> str:
     return texts.get(file) or "".join(linecache.getlines(file))
 
 
-def parsed(file: str) -> ast.Module:
+def parsed(file: str, lines: list[int] | None = None) -> ast.Module:
+    """With `lines`, only what it takes to compile the functions that hold them, since parsing is slow."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse(text(file))
+            return ast.parse(text(file) if lines is None else _excerpt(text(file), lines))
     except (SyntaxError, ValueError):
-        return ast.Module([], [])
+        return ast.Module([], []) if lines is None else parsed(file)
+
+
+def _excerpt(whole: str, lines: list[int]) -> str:
+    """All other statements of the module, and other methods, become empty lines."""
+    masked = _LONG_STRING.sub(lambda found: "''" + "\n " * found[0].count("\n"), whole).split("\n")
+    starts, header, in_class = [(0, 0)], 0, False  # of each part, with that of its class
+    for at, line in enumerate(masked):
+        is_outer = bool(_STATEMENT.match(line))
+        if is_outer or (in_class and _METHOD.match(line)):
+            if not masked[starts[-1][0]].lstrip().startswith("@") or not _is_decorating(masked, starts[-1][0], at):
+                starts.append((at, at if is_outer else header))
+            if is_outer:
+                header, in_class = starts[-1][0], line.startswith("class ")
+    rows, ends = whole.split("\n"), [start for start, _ in starts[1:]] + [len(masked)]
+    parts = [each for each, end in zip(starts, ends, strict=True) if any(each[0] < line <= end for line in lines)]
+    kept = {start for each in parts for start in each}
+    return "\n".join(
+        row if start in kept else "" for (start, _), end in zip(starts, ends, strict=True) for row in rows[start:end]
+    )
+
+
+def _is_decorating(lines: list[str], start: int, end: int) -> bool:
+    return not any(each.lstrip().startswith(("def ", "async def ", "class ")) for each in lines[start:end])
 
 
 tree = functools.cache(parsed)  # to read, and not to change

@@ -1,23 +1,21 @@
 """How far a loop may leap: to just before a comparison turns, an iterator ends, or a table has its largest entry."""
 
-import contextlib
+import gc
 import math
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import cycle, islice
 from types import BuiltinFunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from whyoom.runtime.loops import formulas, hooks, lanes, sizes, survey
+from whyoom.runtime.loops import formulas, hooks, lanes, sizes, survey, turning
 from whyoom.runtime.loops.lanes import PERIODS, Lane
 from whyoom.runtime.loops.paces import Pace
 from whyoom.runtime.loops.survey import Kind, Path, Place
 
 _SETTINGS = 64  # a list so short may hold stages or models, and each item is run
-_POINTS, _SLOW_POINTS = 200_000, 10_000  # at which a formula is worked out
-_LONGEST_SCANNED = 500_000  # items of a list
-_STAGES = 24  # each change of a formula that has fewer is visited
+_QUEUE_END = 24  # items of a queue of work that are all run
 _NEVER = 1e12
 _UNKNOWN = object()
 
@@ -30,7 +28,6 @@ class Stop(NamedTuple):
 
 _no_formula: set[str] = set()
 _checked: dict[str, list[type]] = {}  # the types of a formula's variables
-_targets: dict[Any, tuple[float, float, list[Any]]] = {}  # of a formula: the range that was scanned, and its standouts
 _standouts: dict[tuple[int, int], list[int]] = {}
 
 
@@ -39,21 +36,21 @@ def of_places(pace: Pace, places: dict[Path, Place]) -> Iterator[Stop]:
         if (place := places.get(path)) is None:
             continue
         if rate < 0 <= place.value:
-            left = place.value - _STAGES * (place.kind is Kind.LENGTH)  # a queue of work keeps its largest items
-            yield Stop(_before(left, -rate), is_end=place.kind in (Kind.LEFT, Kind.LENGTH, Kind.COUNT))
+            left = place.value - _QUEUE_END * (place.kind is Kind.LENGTH)  # a queue of work keeps its largest items
+            yield Stop(turning.before(left, -rate), is_end=place.kind in (Kind.LEFT, Kind.LENGTH, Kind.COUNT))
         elif place.kind is Kind.LENGTH and not place.value:  # there is no item to repeat
             yield Stop(0)
         if place.kind is Kind.LEFT and isinstance(place.thing, survey.SEQUENCES) and place.value:
             yield from (Stop(int(ahead // -rate)) for ahead in _items_ahead(place.thing)[:1])
         elif rate > 0 and (limit := _limit(place)) is not None:
-            yield Stop(int((limit - place.value) // rate), is_end=place.kind is Kind.COUNT)
+            yield Stop(int((limit - place.value) // rate), is_end=type(place.thing) is islice)
 
 
 def of_lanes(pace: Pace, skips: Callable[[Lane], bool]) -> Iterator[Stop]:
     for lane in _moving(pace):
-        if lane.apply.__name__ != "<lambda>" and not skips(lane):
+        if not lane.is_formula and not skips(lane):
             rates = [pace.rates.get((lane, side), 0) for side in (0, 1)]
-            if (windows := _until_turn(lane, *rates)) is not None and windows < _NEVER:
+            if (windows := turning.until_turn(lane, *rates)) is not None and windows < _NEVER:
                 lane.is_paced = True
                 is_rough = (lane, 0) in pace.inexact or (lane, 1) in pace.inexact
                 is_end = lane.apply not in PERIODS and lane.apply is not operator.eq
@@ -62,10 +59,10 @@ def of_lanes(pace: Pace, skips: Callable[[Lane], bool]) -> Iterator[Stop]:
 
 def of_formulas(pace: Pace, horizon: int) -> Iterator[Stop]:
     for lane in _moving(pace):
-        if lane.apply.__name__ == "<lambda>":
+        if lane.is_formula:
             rates = [pace.rates.get((lane, at), 0) for at in range(len(lane.args))]
             lead = next(at for at, rate in enumerate(rates) if rate)
-            ahead = [(each - lane.args[lead]) / rates[lead] for each in _scanned(lane, rates, lead, horizon)]
+            ahead = [(each - lane.args[lead]) / rates[lead] for each in turning.scanned(lane, rates, lead, horizon)]
             if ahead := [each for each in ahead if each > 1e-9]:
                 lane.is_paced = True
                 yield Stop(math.ceil(min(ahead) - 1e-9) - 1, lane)
@@ -119,12 +116,10 @@ def _moving(pace: Pace) -> set[Lane]:
     return {path[0] for path in pace.rates if isinstance(path[0], Lane)}
 
 
-def _before(gap: Any, rate: Any) -> int:
-    """Whole windows before the one that closes a gap."""
-    return max(0, math.ceil(gap / rate - 1e-9) - 1)
-
-
 def _limit(place: Place) -> int | None:
+    if place.kind is Kind.COUNT and type(place.thing) is cycle:
+        saved = gc.get_referents(place.thing)[-1]
+        return min((at for at in (*sizes.standouts(saved), len(saved) - 1) if at >= place.value), default=None)
     if place.kind is Kind.COUNT:
         is_cut = type(place.thing) is islice and survey.word(place.thing, 2).value >= 0
         return survey.word(place.thing, 2).value - 1 if is_cut else None
@@ -148,61 +143,5 @@ def _items_ahead(iterator: Any) -> list[int]:
     if position and sizes.keys(items[position - 1]) != sizes.keys(items[position]):  # the loop adds to its items
         return [0]
     if (key := (id(items), len(items))) not in _standouts or not position > 4:
-        _standouts[key] = sizes.standouts(items[:_LONGEST_SCANNED])
+        _standouts[key] = sizes.standouts(items[: turning.LONGEST_SCANNED])
     return [at - position for at in _standouts[key] if at >= position]
-
-
-def _until_turn(lane: Lane, a_rate: Any, b_rate: Any) -> int | None:
-    a, b = lane.args
-    if lane.apply in PERIODS:
-        if b_rate or a_rate <= 0 or b <= 1:
-            return None
-        return _before(b - a % b, a_rate)
-    if a_rate == b_rate or (windows := (b - a) / (a_rate - b_rate)) < 0:
-        return None
-    if not windows and lane.apply(a + a_rate, b + b_rate) == lane.side:
-        return None
-    return _before(windows, 1)
-
-
-def _scanned(lane: Lane, rates: list[Any], lead: int, horizon: int) -> list[Any]:
-    """The values of its leading variable at which a formula stands out."""
-    args, rate = list(lane.args), rates[lead]
-    fixed = tuple(x if type(x) in sizes.PLAIN else type(x) for x, moves in zip(args, rates, strict=True) if not moves)
-    start, end = args[lead], args[lead] + rate * horizon
-    known = _targets.get((lane, fixed))
-    if known and min(known[:2]) <= min(start, end) and max(start, end) <= max(known[:2]) + abs(rate) * horizon / 8:
-        return known[2]
-    is_slow = any(type(each).__module__.startswith(("numpy", "torch")) for each in args)
-    is_whole = type(start) is int
-    unit = 1 / abs(rate) if is_whole and (abs(rate) > 64 or rate % 1) else 1  # an inner loop's counter takes each value
-    stride = max(1, math.ceil(horizon / unit / (_SLOW_POINTS if is_slow else _POINTS))) * unit
-    at = {stride * each for each in range(1, int(horizon / stride) + 1)}
-    for each in _landmarks(lane.apply, args) if stride > unit else ():
-        at |= {ahead for step in (0, 1) if 0 < (ahead := (each + step - start) / rate) <= horizon}
-    windows, results = sorted(at), list[Any]()
-    columns = [
-        [round(x + moves * each) if type(x) is int else x + moves * each for each in windows]
-        if moves
-        else [x] * len(at)
-        for x, moves in zip(args, map(float, rates), strict=True)
-    ]
-    with contextlib.suppress(Exception):  # past the end of a table, where the job may never get
-        results.extend(map(lane.apply, *columns))
-    is_plain = bool(results) and type(results[0]) in sizes.PLAIN
-    changes = list(islice((at for at in range(1, len(results) * is_plain) if results[at] != results[at - 1]), _STAGES))
-    found = [
-        columns[lead][each] for each in (changes if 0 < len(changes) < _STAGES else sizes.standouts(results)) if each
-    ]
-    _targets[lane, fixed] = start, end, found
-    return found
-
-
-def _landmarks(apply: Callable[..., Any], args: list[Any]) -> Iterator[Any]:
-    """Where a formula may change between two of the points that are tried: at its tables' keys, entries and largest."""
-    yield from (each for each in formulas.constants(apply) if type(each) is int)
-    for table in (getattr(each, "__self__", each) for each in args):
-        if sizes.is_dense(table) or type(table) in (list, tuple, dict, set, frozenset):
-            items = table.tolist() if sizes.is_dense(table) and table.ndim == 1 else list(table)
-            yield from sizes.standouts(items[:_LONGEST_SCANNED])
-            yield from (each for each in items[:1000] if type(each) in (int, float))

@@ -11,7 +11,7 @@ import operator
 import os
 import sys
 import types
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -44,7 +44,7 @@ class Place(NamedTuple):
     owner: Any = None  # of an array, with the key that it is kept under
 
 
-_THINGS, _ITEMS = 40_000, 200  # that are looked at: in all, and of one container
+_THINGS, _ITEMS = 20_000, 200  # that are looked at: in all, and of one container
 SEQUENCES = tuple(type(iter(each)) for each in (range(0), range(1 << 70), [0], (0,), "", "é"))
 _FINITE = (*SEQUENCES, *(type(iter(each)) for each in ({0: 0}, {0: 0}.values(), {0: 0}.items(), {0}, deque([0]))))
 # Python gives no way to set these, but their layout has not changed since 3.0: the words after the object's header.
@@ -80,56 +80,70 @@ class Survey:
     """Of one loop. Most of what it reaches never changes, so a survey may keep to what has led to a change."""
 
     def __init__(self) -> None:
+        self.values: dict[Path, Any] = {}  # as last seen
+        self.whole_looks = 3  # that are due
         self.open_files: set[str] = set()  # for writing
         self.has_streams = False  # iterators that cannot be moved
-        self._parents: dict[int, int] = {}
-        self._focus: set[int] = set()
+        self._parents: dict[int, Path] = {}
+        self._focus: dict[int, set[Any]] = {}  # the keys of each thing that lead to a change
         self._growing: set[int] = set()
 
+    @property
+    def is_growing(self) -> bool:
+        return bool(self._growing)
+
     def attend_to(self, path: Path) -> None:
-        at: int | None = path[0]
         if path[1] is Kind.LENGTH:
             self._growing.add(path[0])
-        while at is not None and at not in self._focus:
-            self._focus.add(at)
-            at = self._parents.get(at)
+        way: Path | None = path
+        while way is not None and way[1] not in self._focus.setdefault(way[0], set()):
+            self._focus[way[0]].add(way[1])
+            way = self._parents.get(way[0])
 
-    def look(self, frame: types.FrameType | None, iterator: Any, *, is_whole: bool) -> dict[Path, Place]:
+    def look(
+        self, frame: types.FrameType | None, iterator: Any, *, is_whole: bool = False, is_narrow: bool = False
+    ) -> dict[Path, Place]:
+        """A narrow look reads only the numbers that have moved before, and not those beside them."""
         roots: list[tuple[Any, Any]] = [("iterator", iterator)]
         for depth in itertools.count():
             if frame is None:
                 break
-            if not depth or frames.owners[frame.f_code.co_filename] != frames.PLUMBING:
-                roots += [(depth, frame), ((depth, "globals"), frame.f_globals)]
+            owner = frames.owners[frame.f_code.co_filename]
+            roots += [(depth, frame)] * (not depth or owner != frames.PLUMBING)
+            roots += [((depth, "globals"), frame.f_globals)] * (owner == frames.USER)
             frame = frame.f_back
         roots += reaching.scopes.items() if len(roots) > 1 else ()
         found: dict[Path, Place] = {}
         seen: dict[int, Any] = {}
-        pending = deque((hash(name), thing, None) for name, thing in roots)
+        pending = deque(
+            (hash(name), thing, None) for name, thing in roots if not is_narrow or hash(name) in self._focus
+        )
         while pending and len(seen) < _THINGS:
             at, thing, owner = pending.popleft()
             if id(thing) in seen:
                 continue
             seen[id(thing)] = thing
             try:  # -1 and -2 have one hash
-                for key, part in self._parts(at, thing, owner, found):
+                for key, part in self._parts(at, thing, owner, found, is_narrow):
                     if type(part) in (int, float) or (type(part).__module__ == "numpy" and not sizes.is_array(part)):
                         if (value := lanes.number(part)) is not None and not isinstance(thing, tuple):
                             found[at, key] = Place(value, Kind.VALUE, thing, key)
                     elif type(part) not in sizes.PLAIN and (
                         (below := hash((at, key, key == -1))) in self._focus or is_whole
                     ):
-                        self._parents[below] = at
+                        self._parents[below] = at, key
                         pending.append((below, part, (thing, key)))  # type: ignore[arg-type]
             except (RuntimeError, ReferenceError, ValueError, TypeError):  # another thread is changing it, or it is odd
                 continue
         return found
 
-    def _parts(self, at: int, thing: Any, owner: Any, found: dict[Path, Place]) -> Iterable[tuple[Any, Any]]:
+    def _parts(
+        self, at: int, thing: Any, owner: Any, found: dict[Path, Place], is_narrow: bool
+    ) -> Iterable[tuple[Any, Any]]:
         """Notes the numbers that are the thing's own, and gives what it holds."""
         kind = type(thing)
         if issubclass(kind, dict):
-            return self._entries(at, thing, found)
+            return self._entries(at, thing, found, is_narrow)
         if issubclass(kind, list | deque | tuple) or (
             sizes.is_array(thing) and thing.dtype == object and thing.ndim == 1
         ):
@@ -170,15 +184,27 @@ class Survey:
         )
         return _members(thing)
 
-    def _entries(self, at: int, thing: dict[Any, Any], found: dict[Path, Place]) -> Iterable[tuple[Any, Any]]:
+    def _entries(
+        self, at: int, thing: dict[Any, Any], found: dict[Path, Place], is_narrow: bool
+    ) -> Iterable[tuple[Any, Any]]:
         found[at, Kind.LENGTH] = Place(dict.__len__(thing), Kind.LENGTH, thing)
         last = next(reversed(dict.keys(thing)), None)
         if type(last) is int:
             found[at, Kind.LAST_KEY] = Place(last, Kind.LAST_KEY, thing)
         if at in self._growing and "__name__" not in dict.keys(thing) and dict.__len__(thing) > _ITEMS:
             return ()
+        if is_narrow:
+            return [(key, dict.get(thing, key)) for key in self._focus.get(at, ())]
         items = itertools.islice(dict.items(thing), 10 * _ITEMS if "__name__" in dict.keys(thing) else _ITEMS)
-        return [(key, part) for key, part in items if type(key) in (str, int) and key != "__builtins__"]
+        return [(key, part) for key, part in items if type(key) is int or (type(key) is str and _may_move(key, part))]
+
+
+def _may_move(key: str, part: Any) -> bool:
+    """Constants' tables, and the many that each module keeps for hooks and weights, are most of what a loop reaches."""
+    if type(part) in (int, float):
+        return True
+    is_empty = type(part) in (dict, OrderedDict, set) and not part and key.startswith("_")
+    return not (is_empty or (key.isupper() and len(key) > 8) or key in ("__builtins__", "_parameters", "__spec__"))
 
 
 def _members(thing: Any) -> Iterable[tuple[Any, Any]]:

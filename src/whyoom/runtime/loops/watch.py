@@ -12,7 +12,7 @@ from whyoom.runtime.loops.lanes import Lane, now
 from whyoom.runtime.loops.paces import LEVEL, Event, Mark, Pace, Rhythm
 from whyoom.runtime.loops.survey import Kind, Path, Place, Survey
 
-_WHOLE_SURVEYS = 3  # at the start, and after as many of an event's occurrences
+_WORTH_NOTICE = 32 * 1024  # a rise that comes only now and then
 
 
 class Watch:
@@ -20,10 +20,10 @@ class Watch:
         self, rhythm: Rhythm, survey: Survey, growth: Growth, stuck: set[Lane], iterator: Iterator[Any] | None
     ) -> None:
         self.rhythm, self._growth, self._survey, self._iterator = rhythm, growth, survey, iterator
-        self._values: dict[Path, Any] = {}
+        self._values = survey.values
         self._lanes: set[Lane] = set()  # whose operands it has seen
         self._mark: Mark | None = None
-        self._highest = self._fed = self._looks = self._skipped = 0
+        self._highest = self._fed = self._skipped = 0
         self.is_ordinary = False  # the last iteration was
         self.has_risen = False  # memory did in it, with no period to say why
         self._stuck = stuck  # their operands stayed behind when a leap moved all else
@@ -38,17 +38,20 @@ class Watch:
         touched = [lane for each in now.lanes.values() for lane in each if start and lane.seen >= start.turn]
         events: set[Event] = {lane for lane in touched if start and lane.fired >= start.turn}
         is_news = start is not None and start.news != now.news
-        is_rare = any(each not in self.rhythm.recurrences or self.rhythm.recurrences[each].count < 3 for each in events)
-        self._looks += 1
-        is_whole = self._looks <= _WHOLE_SURVEYS or is_news or is_rare or level > self._highest or not self._looks % 32
+        is_rare = not all(self.rhythm.is_familiar(each, 2) for each in events)
+        has_risen = start is not None and level > self._highest + _WORTH_NOTICE
+        if is_news or is_rare or (has_risen and not self._survey.is_growing):
+            self._survey.whole_looks = max(self._survey.whole_looks, 1 + is_news)
         is_odd = draws.here.fed != self._fed or any(lane not in self._lanes for lane in touched)
         self._lanes.update(touched)
-        moves = self._moves(self._survey.look(frame, self._iterator, is_whole=is_whole), touched, events)
-        self.has_risen = False
-        if level > self._highest and start:
-            self.has_risen = not any(isinstance(each, Lane) and each.is_paced for each in events)
-            events.add(LEVEL)
-        self._highest = max(self._highest, level)
+        is_whole = self._survey.whole_looks > 0
+        is_narrow = self.is_ordinary and not is_whole and all(self.rhythm.is_familiar(each) for each in events)
+        places = self._survey.look(frame, self._iterator, is_whole=is_whole, is_narrow=is_narrow)
+        moves = self._moves(places, touched, events)
+        self._survey.whole_looks -= self._survey.whole_looks > 0
+        self.has_risen = has_risen and not any(isinstance(each, Lane) and each.is_paced for each in events)
+        events |= {LEVEL} if has_risen else set()
+        self._highest = level if has_risen or not start else self._highest
         now.turn += 1
         self._mark = end = Mark({}, index, self._skipped, now.turn, now.stage, now.news, level, meter.mark())
         if start:
@@ -58,7 +61,7 @@ class Watch:
             reaching.begin()
 
     def places(self, frame: FrameType) -> dict[Path, Place]:
-        return self._survey.look(frame, self._iterator, is_whole=False)
+        return self._survey.look(frame, self._iterator, is_narrow=True)
 
     def leap(self, pace: Pace, far: int, frame: FrameType, index: int) -> None:
         """What drawing from a stream has already moved stays where it is."""
@@ -79,7 +82,8 @@ class Watch:
         self._growth.add(pace, far, lengths, frame, index)
         for path, by in moves.items():
             if isinstance(lane := path[0], Lane) and path in self._values:
-                self._expected[path] = self._expected.get(path, lane.args[path[1] :])[0], by
+                before, so_far = self._expected.get(path, (lane.args[path[1]], 0))
+                self._expected[path] = before, so_far + by
                 self._values[path] = lane.args[path[1]] = lane.args[path[1]] + by
         self._values |= {path: each.value for path, each in self.places(frame).items()}
         self.rhythm.leapt(moves, pace)
@@ -109,7 +113,7 @@ class Watch:
         return moves
 
     def _notice_if_stuck(self, path: Any, value: Any, events: set[Event]) -> None:
-        if path in self._expected and path[0] not in events:
+        if path in self._expected and path[0] not in events and self._expected[path][1]:
             before, by = self._expected[path]
             if 0 < (value - before) / by < 0.25:
                 self._stuck.add(path[0])
