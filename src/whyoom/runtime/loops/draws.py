@@ -76,8 +76,8 @@ def draw(key: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def rehearse(since: int, count: int) -> bool:
-    """For the sites that were reached from this turn on, and will be `count` times more. True while some are due."""
+def rehearse(since: int, latest: int, count: int) -> bool:
+    """For the sites that were reached since a turn, and will be `count` times more. True while some are due."""
     from whyoom.runtime.loops import sizes
 
     sites = [site for site in here.sites.values() if site.seen >= since]
@@ -87,7 +87,7 @@ def rehearse(since: int, count: int) -> bool:
             site.extremes = [results[at] for at in sizes.standouts(results)]
         if site.stage != now.stage:
             site.stage, site.due = now.stage, deque(site.extremes)
-    return any(site.due for site in sites)
+    return any(site.due and site.seen >= latest for site in sites)
 
 
 def _is_random(function: Any) -> bool:

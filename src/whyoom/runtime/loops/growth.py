@@ -1,5 +1,6 @@
 """Counts what the iterations that a run leaps over would have left behind, on the device and on the host."""
 
+import gc
 from collections import Counter
 from dataclasses import dataclass
 from types import FrameType
@@ -45,9 +46,11 @@ class Growth:
         """Before the leap's other moves. `lengths` has each container with its rate, and that of its last key."""
         level, turns = gauge.read().level, float(pace.period * far)
         before, last = (range(each.start.block, each.end.block) for each in pace.windows[-2:])
+        if pace.rise * far > meter.room() / 50:
+            gc.collect()  # garbage in cycles piles up for a few iterations, and no more
         blocks = meter.blocks() if pace.rise else []
         left = [each for each in blocks if each.number in before]
-        owed = [each for each in gauge.owed if each.number in before]
+        owed = [each for each in gauge.owed if each.number in before and each.stands()]
         rest = min(pace.rise, sum(padding.rounded(each.size) for each in left) + sum(each.size for each in owed))
         fills = [fill for place, rate, key_rate in lengths if (fill := padding.fill(place, rate, far, key_rate))]
         rest -= sum(each.device for each in fills) / far

@@ -18,25 +18,32 @@ _FEW = 64  # elements of an array that stands for one counter
 class Lane:
     """One use of a site. A helper that compares steps with their limit, and then epochs with theirs, has two."""
 
-    __slots__ = ("apply", "args", "counts", "fired", "is_paced", "key", "seen", "side", "streak")
+    __slots__ = ("apply", "args", "counts", "depth", "fired", "key", "seen", "side", "streak")
 
     def __init__(self, key: str, apply: Callable[..., Any], args: list[Any], side: Any) -> None:
         self.key, self.apply, self.args, self.side = key, apply, args, side
         self.counts = {side: 1}
         self.streak = 0  # evaluations since the side changed
-        self.is_paced = False  # a leap has been planned by it
+        self.depth = 0  # of the outermost loop that has planned a leap by it
         self.seen, self.fired = now.turn, -1  # the turns in which it was last evaluated, and last did something rare
 
     @property
     def is_formula(self) -> bool:
         return self.apply.__name__ == "<lambda>"
 
+    @property
+    def is_paced(self) -> bool:
+        return self.depth > 0
+
+    def pace(self) -> None:
+        self.depth = min(self.depth or len(now.loops), len(now.loops))
+
     def take(self, side: Any, is_stage: bool) -> None:
         """`is_stage` if a side that it never had begins a new stage of the job."""
         if side != self.side:
             if side not in self.counts:
                 now.discover(counts=self.is_paced or type(self.args[0]) is not float)
-                now.stage += is_stage and self.is_paced
+                now.stages += [self.depth] * (is_stage and self.is_paced)
             if self.counts.get(side, 0) < self.counts.get(self.side, 0):
                 self.fired = now.turn
             self.streak = -1
@@ -52,11 +59,16 @@ class Now(threading.local):
         self.watching = 0  # of those
         self.lanes: dict[str, list[Lane]] = {}
         self.turn = 0  # counts those of all loops that are watched
-        self.stage = 0
+        self.stages: list[int] = []  # for each that has begun, the depth of the loop whose counter began it
         self.news = 0  # lanes and sides that were never seen before
         self.gains = 0  # times that the peak rose
         self.reads = self.decided = 0  # guesses, and branches on them
         self.on_news: Callable[[], None] | None = None
+
+    @property
+    def stage(self) -> int:
+        """Of the innermost loop. What comes once in each run of a loop is no new stage for those around it."""
+        return sum(each <= len(self.loops) for each in self.stages)
 
     def discover(self, *, counts: bool = True) -> None:
         self.news += counts

@@ -12,7 +12,7 @@ from whyoom.runtime.loops.lanes import Lane
 from whyoom.runtime.loops.net import FULL
 from whyoom.runtime.loops.paces import LEVEL, Pace
 from whyoom.runtime.loops.planning import HORIZON, Leap
-from whyoom.runtime.loops.standing import SAMPLE, Standing
+from whyoom.runtime.loops.standing import CALLS, SAMPLE, Standing
 from whyoom.runtime.loops.survey import Kind, Survey
 from whyoom.runtime.loops.watch import Watch
 from whyoom.runtime.observe.activity import progress
@@ -39,6 +39,8 @@ class Leaper:
     def turn(self, watch: Watch, frame: FrameType, height: int) -> None:
         run, skipped = self._run, self._run.skipped
         watch.measure(frame, run.index, run.level, height)
+        if watch.calls and run.is_on_host:
+            run.history.host_work = min(watch.calls // CALLS + 4, SAMPLE // 10)
         run.history.heights += [height] * watch.is_ordinary
         self._rose_at = run.work if watch.has_risen else self._rose_at
         if run.released_at is not None:
@@ -54,7 +56,7 @@ class Leaper:
                     self._leap(watch, leap, frame)
             self._vain = max(0, self._vain + 1 - (run.skipped - skipped) // 32)
             if self._vain > _VAIN_TURNS and run.work < SAMPLE / 8 * run.ran:
-                self._vain, self.rests_until = 0, run.index + (2 + 8 * run.is_on_host) * run.ran
+                self._vain, self.rests_until = 0, run.index + 2 * run.ran
         if not run.has_bound and run.left() is None:
             self._end_if_endless()
 
@@ -115,7 +117,7 @@ class Leaper:
     def _rehearses(self, watch: Watch, leap: Leap, frame: FrameType) -> bool:
         """Whether the largest draws and batches of what would be leapt are still to be run."""
         run, repeats = self._run, self._run.repeats()
-        is_due = draws.rehearse(leap.pace.windows[-1].start.turn, leap.whole * repeats)
+        is_due = draws.rehearse(leap.pace.windows[-1].start.turn, watch.last_began, leap.whole * repeats)
         for path, place in watch.places(frame).items():
             if path in leap.pace.rates and isinstance(place.thing, _BaseDataLoaderIter):
                 is_due |= loaders.rehearse(place.thing, repeats * max(1, run.to_come // (1 + place.value)), run.where)

@@ -12,6 +12,7 @@ from whyoom.runtime.loops.survey import Kind, Path
 Event = Any  # a lane that fires, the path of a length that changes, or LEVEL
 LEVEL = "level"  # what the card holds between iterations has risen
 _IRREGULAR, _NOISY = 5, 4  # windows that it takes to trust a mean
+_SURELY_SMALL = 1 << 20  # a rise that two windows may vouch for
 _LARGEST_COUNTER = 1e15  # beyond lie clocks and addresses
 
 
@@ -95,6 +96,7 @@ class Rhythm:
         self._happened: dict[Event, int] = {}
         self._before: set[Event] = set()
         self._unquiet = self._stage = self._first_stage = 0  # the last, of those whose rare events still count
+        self._was_rare = False
         self._outline: object = None  # of an ordinary iteration
         self._learned: dict[tuple[int, ...], Pace | None] = {}
 
@@ -117,6 +119,9 @@ class Rhythm:
         """A real iteration, whose `end` has no totals yet. True if it was ordinary."""
         rare = {each for each in events - self._before if not self._recurrence(each).is_noise}
         is_quiet = not is_odd and (not rare or self._unquiet > 12)
+        is_after_rare, self._was_rare = self._was_rare, bool(rare)
+        if is_after_rare and any(by * self._trends.get(path, 0) < -2 * abs(by) for path, by in moves.items()):
+            is_quiet = False  # an operand shows a reset one iteration late
         self._before, self._unquiet = events, (self._unquiet + 1) * bool(rare)
         for path, by in moves.items():
             self.totals[path] = self.totals.get(path, 0) + by
@@ -143,6 +148,8 @@ class Rhythm:
         quiet = [each for each in self._quiet if each.start.stage == now.stage]
         if len(quiet) < min(least, 2) or not (base := self._learn(quiet[-least:], [], quiet)):
             return []
+        if len(base.windows) < 3 and base.rise > _SURELY_SMALL:  # which may be chance
+            return self.paces(3) if least < 3 else []
         found.append(base)
         self._enter_stage(base)
         recurring = self._recurring()
@@ -153,6 +160,9 @@ class Rhythm:
             if (pace := self._learned[key]) and _agrees(pace, base) and _adds(pace, found):
                 found.append(pace)
         return found[::-1] if len(quiet) >= least else found[:0:-1]
+
+    def has_reset(self, path: Path) -> bool:
+        return _Reset(path) in self._happened
 
     def is_familiar(self, event: Event, times: int = 5) -> bool:
         return event in self.recurrences and self.recurrences[event].count >= times
@@ -205,19 +215,19 @@ class Rhythm:
                 pace.rates[path] = rate
             elif all(math.isclose(each, moves[0], rel_tol=1e-6) for each in moves):
                 pace.rates[path] = moves[0]
-            elif not is_settled and moves[-1] and not moves[0]:
+            elif not is_settled and moves[-1] and not moves[0] and (not shorter or path[1] is Kind.LENGTH):
                 return None
             elif all(type(each) is int and 0 < each < _LARGEST_COUNTER for each in moves):
                 if moves[-1] > 1.3 * moves[-2] and last.height > 1.1 * windows[-2].height > 0 and shorter:
                     return None  # a size that doubles, which only real iterations can follow
                 means[path] = [each.moves.get(path, 0) for each in all_windows]
-        if any(isinstance(path[0], Lane) and _Reset(path) not in self._happened for path in means):
+        if any(isinstance(path[0], Lane) and not self.has_reset(path) for path in means):
             if len(all_windows) < _NOISY and not shorter:
                 return None
         else:  # nothing waits for them, and a number may rise a few times by chance
             means = {path: moves for path, moves in means.items() if path[1] is Kind.LENGTH}
         for path, moves in means.items():
-            if _Reset(path) not in self._happened or path[1] is Kind.LENGTH:
+            if not self.has_reset(path) or path[1] is Kind.LENGTH:
                 pace.rates[path] = Fraction(sum(moves), len(moves))
                 pace.inexact.add(path)
         return pace

@@ -52,6 +52,9 @@ def plan(run: Standing, pace: Pace, places: dict[Path, Place], stuck: set[Lane])
         far -= 1  # so that the rare step meets the fullest card
     if run.outer is None and run.work < SAMPLE * run.ran / 4:
         far = min(far, max(256, int(64 * run.index / pace.period)))  # a look on the way costs little
+    is_needless = far < 16 and not pace.rise and not any(isinstance(each, Lane) and each.is_paced for each in absorbs)
+    if not pace.is_regular and is_needless and far < whole:
+        return None  # means would put counters out of step, for little
     gathers = pace.rise > 0 or any(path[1] is Kind.LENGTH for path in pace.rates)
     if run.has_guessed_exit and not (gathers or run.trains) and run.work < SAMPLE:
         return None  # a search, which may as well end

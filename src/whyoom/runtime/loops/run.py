@@ -10,7 +10,7 @@ from whyoom.runtime.device import meter
 from whyoom.runtime.loops import gauge, hooks, net, peers, reaching
 from whyoom.runtime.loops.lanes import now
 from whyoom.runtime.loops.leaping import Leaper
-from whyoom.runtime.loops.standing import SAMPLE, TURN, Standing
+from whyoom.runtime.loops.standing import SAMPLE, Standing
 from whyoom.runtime.loops.watch import Watch
 from whyoom.runtime.observe.activity import activity, progress
 from whyoom.runtime.process import session
@@ -108,9 +108,10 @@ class Run(Standing):
         for inner in self._siblings[self._siblings.index(self) + 1 :]:  # of generators, which this loop moves
             inner.leave_alone()
         level, _, requests = gauge.read()
-        height, work = self._peak.value - max(level, self.level), requests - self.requests + TURN
+        height, work = self._peak.value - max(level, self.level), requests - self.requests + self.history.host_work
         if self._peak in gauge.peaks:
             self.work, self.history.work = self.work + work, self.history.work + work
+            self.has_requests |= requests > self.requests
             self.rises = (self.rises + 1) * (level > self.level)
         gauge.peaks.add(self._peak)
         self.requests, self.level = requests, level
@@ -146,7 +147,7 @@ class Run(Standing):
         if self.is_on_host:
             return self.index >= _HOST_TURNS and bool(progress.optimizers)
         if left is None:
-            return history.work >= SAMPLE and self.work >= SAMPLE / 12
+            return history.work >= SAMPLE and (self.index > 8 or self.work >= SAMPLE)
         return history.work >= SAMPLE and self.work * left / self.index >= SAMPLE / 4 and not self.is_short(left)
 
     def _stop_watching(self) -> None:

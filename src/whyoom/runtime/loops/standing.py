@@ -18,7 +18,7 @@ from whyoom.runtime.observe.activity import activity
 from whyoom.runtime.process import frames, session
 
 # Work is counted in requests to the allocator, so that a run repeats exactly. 100,000 take a few seconds.
-TURN = 4  # what an iteration counts for by itself
+CALLS = 20  # of Python functions, which count as one request
 SAMPLE = 2000  # before a loop is first watched
 _SHORT_JOB = 50_000
 
@@ -31,6 +31,7 @@ class History:
     survey: Survey = field(default_factory=Survey)
     heights: list[int] = field(default_factory=list)  # of its real iterations' peaks, above the level
     work: int = 0
+    host_work: int = 4  # of one iteration
     longest: int = 0  # of the runs that a guess may have ended
     grows: bool | None = None  # when it is kept going
     has_leapt: bool = False
@@ -49,7 +50,7 @@ class Standing:
         self.work = self.requests = self.level = 0  # the last two are the process's, as this iteration began
         self.rises = 0  # iterations in a row that left more on the card
         self.to_come = 3  # iterations, as last estimated
-        self.has_guessed_exit = self.has_bound = self.draws_passes = False
+        self.has_guessed_exit = self.has_bound = self.has_requests = self.draws_passes = False
         self.released_at: int | None = None  # from this iteration on it is being ended
         self._passes, self._updates, self._batches = gauge.tally.passes, gauge.tally.updates, gauge.tally.batches
         self._reads, self._decided, self._fed = now.reads, now.decided, draws.here.fed
@@ -85,7 +86,7 @@ class Standing:
 
     @property
     def is_on_host(self) -> bool:
-        return not self.has_passes and self.work <= TURN * self.index
+        return not self.has_passes and not self.has_requests
 
     @property
     def is_open(self) -> bool:

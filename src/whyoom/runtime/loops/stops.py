@@ -51,7 +51,7 @@ def of_lanes(pace: Pace, skips: Callable[[Lane], bool]) -> Iterator[Stop]:
         if not lane.is_formula and not skips(lane):
             rates = [pace.rates.get((lane, side), 0) for side in (0, 1)]
             if (windows := turning.until_turn(lane, *rates)) is not None and windows < _NEVER:
-                lane.is_paced = True
+                lane.pace()
                 is_rough = (lane, 0) in pace.inexact or (lane, 1) in pace.inexact
                 is_end = lane.apply not in PERIODS and lane.apply is not operator.eq
                 yield Stop(windows - is_rough, lane, is_end or (lane.apply is operator.eq and bool(lane.args[1])))
@@ -64,7 +64,7 @@ def of_formulas(pace: Pace, horizon: int) -> Iterator[Stop]:
             lead = next(at for at, rate in enumerate(rates) if rate)
             ahead = [(each - lane.args[lead]) / rates[lead] for each in turning.scanned(lane, rates, lead, horizon)]
             if ahead := [each for each in ahead if each > 1e-9]:
-                lane.is_paced = True
+                lane.pace()
                 yield Stop(math.ceil(min(ahead) - 1e-9) - 1, lane)
 
 

@@ -81,6 +81,7 @@ class Survey:
 
     def __init__(self) -> None:
         self.values: dict[Path, Any] = {}  # as last seen
+        self.tops: dict[Path, Any] = {}  # of those that move
         self.whole_looks = 3  # that are due
         self.open_files: set[str] = set()  # for writing
         self.has_streams = False  # iterators that cannot be moved

@@ -20,10 +20,12 @@ class Watch:
         self, rhythm: Rhythm, survey: Survey, growth: Growth, stuck: set[Lane], iterator: Iterator[Any] | None
     ) -> None:
         self.rhythm, self._growth, self._survey, self._iterator = rhythm, growth, survey, iterator
-        self._values = survey.values
+        self._values, self._tops = survey.values, survey.tops
         self._lanes: set[Lane] = set()  # whose operands it has seen
         self._mark: Mark | None = None
         self._highest = self._fed = self._skipped = 0
+        self.last_began = 0  # the turn in which the last real iteration did
+        self.calls = 0  # of Python functions in the last iteration, if they were counted
         self.is_ordinary = False  # the last iteration was
         self.has_risen = False  # memory did in it, with no period to say why
         self._stuck = stuck  # their operands stayed behind when a leap moved all else
@@ -33,7 +35,7 @@ class Watch:
 
     def measure(self, frame: FrameType, index: int, level: int, height: int) -> None:
         """Between two iterations."""
-        has_swapped, start = reaching.harvest()[1], self._mark
+        (self.calls, has_swapped), start = reaching.harvest(), self._mark
         now.news += has_swapped
         touched = [lane for each in now.lanes.values() for lane in each if start and lane.seen >= start.turn]
         events: set[Event] = {lane for lane in touched if start and lane.fired >= start.turn}
@@ -55,6 +57,7 @@ class Watch:
         now.turn += 1
         self._mark = end = Mark({}, index, self._skipped, now.turn, now.stage, now.news, level, meter.mark())
         if start:
+            self.last_began = start.turn
             self.is_ordinary = self.rhythm.add(start, end, moves, events, height, is_odd)
         self._fed = draws.here.fed
         if not start or has_swapped:
@@ -77,6 +80,12 @@ class Watch:
         for path in list(places):
             place = places.pop(path)
             is_item = id(place.thing) in items or (place.owner and id(place.owner[0]) in items)
+            if (
+                place.kind is Kind.VALUE
+                and self.rhythm.has_reset(path)
+                and place.value + moves[path] > self._tops.get(path, 0)
+            ):
+                continue  # a ring's index must not pass its end, whatever the comparisons show
             if not is_item or (place.kind is Kind.VALUE and isinstance(place.thing, dict)):
                 moving.move(place, moves[path])
         self._growth.add(pace, far, lengths, frame, index)
@@ -106,6 +115,7 @@ class Watch:
                     self._notice_if_stuck(path, value, events)
                     continue
                 self._survey.attend_to(path)
+                self._tops[path] = max(self._tops.get(path, 0), value, value - by)
                 if (path[1] is Kind.LENGTH and by < 0) or (path[1] is Kind.LEFT and by > 0):
                     events.add(path)
         self._values |= found
