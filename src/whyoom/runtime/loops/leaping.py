@@ -21,6 +21,7 @@ from whyoom.runtime.process import frames, session
 _PATIENCE = 40_000  # work, for what only real iterations can show
 _LONG_PATIENCE = 600_000  # where ending a loop leaves a doubt
 _VAIN_TURNS = 100  # that are watched with no leap worth the name, after which cheap ones run unwatched for a while
+_MEAN = 100  # iterations that tell a mean
 _SETTINGS = 32  # items of a stream that are all run, since each may choose anything
 
 
@@ -98,6 +99,10 @@ class Leaper:
         run = self._run
         if pace.rise and pace.windows[-2].start.block < watch.first_block:
             return None  # what it kept then may be gone, and can bear no witness
+        if pace.period == 1 and pace.is_uneven:
+            if run.ran < _MEAN and run.work < _PATIENCE:
+                return None
+            pace = pace.scaled(max(1, run.risen / (run.ran - 2)))
         if (leap := planning.plan(run, pace, watch.places(frame), self._stuck)) is None:
             return None
         if run.is_short(run.to_come) and not leap.is_needed:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -55,6 +55,7 @@ class Pace:
     windows: list[Window]
     rates: dict[Path, Any] = field(default_factory=dict)
     inexact: set[Path] = field(default_factory=set)  # those rates that are means
+    share: float = 1  # of its windows' rise, that others have
     step: int = 1  # a leap is a multiple of so many windows, which keeps shorter periods in step
 
     @property
@@ -64,7 +65,22 @@ class Pace:
     @property
     def rise(self) -> float:
         rises = [each.end.level - each.start.level for each in self.windows]
-        return sum(rises) / len(rises) if min(rises) > 0 else 0
+        return self.share * sum(rises) / len(rises) if min(rises) > 0 else 0
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether its windows keep different amounts, as episodes do."""
+        rises = [each.end.level - each.start.level for each in self.windows]
+        return max(rises) > 1.1 * min(rises) > 0
+
+    def scaled(self, rise: float) -> "Pace":
+        """To a mean that is better known than from its few windows."""
+        share = rise / self.rise
+        rates = {
+            path: rate * Fraction(share) if path in self.inexact and path[1] is Kind.LENGTH else rate
+            for path, rate in self.rates.items()
+        }
+        return replace(self, rates=rates, share=share)
 
     @property
     def is_regular(self) -> bool:
@@ -270,14 +286,18 @@ def _adds(pace: Pace, shorter: list[Pace]) -> bool:
     events, rates = pace.absorbs.difference(*(each.absorbs for each in shorter)), set(pace.rates)
     rates.difference_update(*(each.rates for each in shorter))
     stops = any(each.is_paced if isinstance(each, Lane) else type(each) is tuple for each in events)
-    matters = any(isinstance(path[0], Lane) or path[1] is Kind.LENGTH for path in rates)
+    matters = any(map(_matters, rates))
     return stops or matters or pace.rise / pace.period > 1.05 * max(each.rise / each.period for each in shorter)
+
+
+def _matters(path: Path) -> bool:
+    return isinstance(path[0], Lane) or path[1] is Kind.LENGTH
 
 
 def _agrees(pace: Pace, base: Pace) -> bool:
     """False if ordinary iterations have changed since it was measured."""
     end = pace.windows[-1].end
-    is_new = any(path not in end.totals for path in base.rates)
+    is_new = any(path not in end.totals and _matters(path) for path in base.rates)
     has_stopped = any(
         by >= pace.period and path not in base.windows[-1].moves and path[1] is Kind.LENGTH and by == pace.period
         for path, by in pace.rates.items()

@@ -38,7 +38,7 @@ def plan(run: Standing, pace: Pace, places: dict[Path, Place], stuck: set[Lane])
         ends = [each.windows for each in found if each.is_end and (not run.is_open or _is_own(run, each, pace))]
     run.has_bound = bool(ends) or (run.has_bound and pace.period == 1 and not run.is_open)
     if run.is_open and not ends:
-        _doubt_length(run, pace)
+        doubt_length(run, pace.rise / pace.period)
         return None
     if run.is_on_host and not any(each.is_end and each.lane and each.lane.fired < 0 for each in found):
         return None  # host work is only worth leaping as a warm-up, which a comparison ends
@@ -69,7 +69,7 @@ def _is_own(run: Standing, stop: Stop, pace: Pace) -> bool:
     return bool(rate <= 0 or stop.lane.args[0] <= rate * (run.index + 1))
 
 
-def _doubt_length(run: Standing, pace: Pace) -> None:
-    if pace.rise / pace.period * 20 * max(run.history.longest, 50) > meter.room() - run.level:
+def doubt_length(run: Standing, rise: float) -> None:
+    if rise * 20 * max(run.history.longest, 50) > meter.room() - run.level:
         text = "This loop holds more in each iteration, and only a simulated value ends it."
-        session.doubt("guessed-length", text, where=run.where, next="Give the loop a limit.")
+        session.doubt("guessed-length", text, where=run.where, next="Give the loop a limit, and leave out --full.")

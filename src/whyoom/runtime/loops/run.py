@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 
 from whyoom.runtime.device import meter
-from whyoom.runtime.loops import gauge, hooks, net, peers, reaching
+from whyoom.runtime.loops import gauge, hooks, net, peers, planning, reaching
 from whyoom.runtime.loops.lanes import now
 from whyoom.runtime.loops.leaping import Leaper
 from whyoom.runtime.loops.standing import SAMPLE, Standing
@@ -96,6 +96,8 @@ class Run(Standing):
         hooks.idle_runs[self.key] = hooks.idle_runs[self.key] + (self.index > 1) if is_idle else 0
         if self.has_exits and self.has_read and not (self._is_exhausted or self.skipped or self.has_bound):
             self.history.longest = max(self.history.longest, count)
+        if session.settings.full and self.is_open and self.rises > _TRIAL and not self._is_exhausted:
+            planning.doubt_length(self, self.risen / self.index)
         self._stop_watching()
         if self._leaper:
             self._leaper.conclude(count)
@@ -112,6 +114,7 @@ class Run(Standing):
         if self._peak in gauge.peaks:
             self.work, self.history.work = self.work + work, self.history.work + work
             self.has_requests |= requests > self.requests
+            self.risen += (level - self.level) * (self.index > 2)
             self.rises = (self.rises + 1) * (level > self.level)
         gauge.peaks.add(self._peak)
         self.requests, self.level = requests, level
