@@ -7,39 +7,89 @@ from support import ROOT, reported, simulate
 
 LATE, JOBS = ROOT / "benchmarks/late", ROOT / "tests/loops/jobs"
 RIGHT = {"fails": "oom", "fits": "fits", "crashes": "unknown"}
-IN_CI = ("seg_validate_volume", "slow_leak", "wall_clock", "missing_key", "warmup", "ppg_aux_phase")
-FORMS_IN_CI = """
-    dict_of_milestones sine_with_a_narrow_top function_made_in_the_loop slices_of_a_list level_by_score after_a_plateau
-    deadline countdown tokens_seen callbacks gathered_features in_a_thread training_generator own_progress_bar
-    counted_by_a_generator
-"""
+SAYS = {
+    "episode_length": "runs to its limit of 1,000 steps",
+    "generate_long": "generated torch.Size([16, 5096])",
+    "missing_key": "KeyError: 'eval_batch'. Mend what",
+    "one_large_photo": "2345.png",
+}
 
 
-def marked(script):
-    mark = pytest.mark.slow if script.stem in IN_CI else pytest.mark.long
-    return pytest.param(script, id=str(script.relative_to(LATE)), marks=mark)
-
-
-@pytest.mark.parametrize("script", list(map(marked, sorted(LATE.glob("*/*.py")))))
-def test_the_verdict(script):
-    run = reported("simulate", "--gpu", "t4", script, timeout=600)
+@pytest.mark.slow
+@pytest.mark.parametrize("script", sorted(LATE.glob("*/*.py")), ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_the_verdict(script, tmp_path):
+    options = re.search(r"^# options: (.*)|\Z", script.read_text(), re.MULTILINE)[1] or "--gpu t4"
+    run = reported("simulate", *options.split(), script, cwd=tmp_path, timeout=600)
     assert run.json["verdict"] == RIGHT[script.parent.name], run
+    assert SAYS.get(script.stem, "") in " ".join(run.stdout.split())
 
 
-@pytest.mark.parametrize(
-    ("kind", "names", "size"),
-    [
-        pytest.param("reached", FORMS_IN_CI, "large", marks=pytest.mark.slow, id="reached"),
-        pytest.param("unreachable", "past_the_end capped_by_score odd_steps_only", "small", marks=pytest.mark.slow),
-        pytest.param("reached", "", "large", marks=pytest.mark.long),
-        pytest.param("unreachable", "", "small", marks=pytest.mark.long),
-    ],
-)
-def test_a_rare_step_is_run_if_the_job_gets_there(kind, names, size):
-    run = reported("simulate", "--gpu", "a100-80gb", JOBS / "rare_steps.py", kind, *names.split(), timeout=1800)
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "size"), [("reached", "large"), ("unreachable", "small")])
+def test_a_rare_step_is_run_if_the_job_gets_there(kind, size):
+    run = reported("simulate", "--gpu", "a100-80gb", JOBS / "rare_steps.py", kind, timeout=900)
     sizes = dict(re.findall(r"^(\w+): (large|small),", run.stdout, re.MULTILINE))
-    assert run.json["verdict"] == "fits" and sizes.keys() >= set(names.split()), run
+    assert run.json["verdict"] == "fits" and len(sizes) == (JOBS / "rare_steps.py").read_text().count(f"@{kind}"), run
     assert {name for name in sizes if sizes[name] != size} == set()
+
+
+def test_a_job_that_fails_only_after_a_leap_is_run_again_without(tmp_path):
+    script = """
+        import os, torch
+        net = torch.nn.Linear(8, 8).cuda()
+        for epoch in range(20):
+            for _ in range(5000):
+                net(torch.empty(8, 8, device="cuda")).sum().backward()
+            open(f"{epoch}.pt", "w").close()
+            if epoch:
+                os.remove(f"{epoch - 1}.pt")
+    """
+    run = simulate(tmp_path, script, "--gpu", "t4")
+    assert (run.json["verdict"], run.stderr.count("runs again")) == ("fits", 1), run
+
+
+@pytest.mark.slow
+def test_a_failure_that_cannot_be_tried_again_is_not_blamed_on_the_job(tmp_path):
+    script = """
+        import torch
+        net, seen = torch.nn.Linear(8, 8).cuda(), set()
+        for step in range(10_000_000):
+            net(torch.empty(8, 8, device="cuda")).sum().backward()
+            seen.add(step)
+        assert len(seen) == 10_000_000
+    """
+    (doubt,) = simulate(tmp_path, script, "--gpu", "t4").json["doubts"]
+    assert "whyoom had skipped" in doubt["text"] and "Mend" not in doubt["next"]
+
+
+def test_ordinary_code_on_scores_costs_no_doubt_and_early_stopping_hides_nothing(tmp_path):
+    script = """
+        import copy, math, time, torch
+        net = torch.nn.Sequential(torch.nn.Linear(1024, 4096), torch.nn.Linear(4096, 1)).cuda()
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=2)
+        best, bad, began = math.inf, 0, time.time()
+        for epoch in range(200):
+            for _ in range(1000):
+                loss = net(torch.empty(256, 1024, device="cuda")).square().mean()
+                if not torch.isfinite(loss) or loss.item() > 1e4:
+                    raise FloatingPointError
+                loss.backward()
+                if torch.nn.utils.clip_grad_norm_(net.parameters(), 1.0) > 10:
+                    print("clipped after", int(time.time() - began))
+                optimizer.step()
+            plateau.step(score := loss.item())
+            if score < best:
+                best, bad, kept = score, 0, copy.deepcopy(net.state_dict())
+            else:
+                bad += 1
+            if bad >= 3:
+                break
+        print("ended in epoch", epoch)
+    """
+    run = simulate(tmp_path, script, "--gpu", "t4")
+    assert (run.json["verdict"], run.json["doubts"]) == ("fits", []), run
+    assert "ended in epoch 199" in run.stdout
 
 
 @pytest.mark.slow
@@ -51,7 +101,7 @@ def test_a_size_that_follows_the_clock_is_a_doubt(tmp_path):
             net(torch.randn(1024 + int(time.time() - began) // 60 * 1024, 512, device="cuda")).sum().backward()
     """
     run = simulate(tmp_path, script, "--gpu", "t4")
-    assert (run.json["verdict"], run.json["doubts"][0]["where"]) == ("unknown", "train.py:3"), run
+    assert (run.json["verdict"], run.json["doubts"][0]["where"]) == ("unknown", "train.py:4"), run
 
 
 @pytest.mark.slow

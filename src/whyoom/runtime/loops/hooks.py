@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, Protocol
 
-from whyoom.runtime.loops import decisions, guesses, lanes, ways
+from whyoom.runtime.loops import decisions, guesses, lanes, source, ways
 from whyoom.runtime.loops.decisions import leaves as leaves
 from whyoom.runtime.loops.draws import draw as draw
 from whyoom.runtime.loops.guesses import flow as flow
 from whyoom.runtime.loops.lanes import ORDERS
 from whyoom.runtime.loops.lanes import now as now
+from whyoom.runtime.process import session
 
 NAME = "__whyoom__"  # of this module, among the builtins
 STREAK = "<streak>"  # among the variables that a comparison uses, if one counts bad results
@@ -149,6 +150,13 @@ def tail(start: Any) -> Any:
     if now.watching and type(start) is int and start < -8:
         tails.add(-start)
     return start
+
+
+def sized(key: str, uses: tuple[str, ...], first: Any) -> Any:
+    """For the first argument of a function that makes a tensor of some size."""
+    if type(first) in (int, tuple) and guesses.kind_of(uses) == guesses.CLOCK:
+        session.doubt("clock", "A size follows the clock.", where=source.where(key), next="Give it its last value.")
+    return first
 
 
 def formula(site: Any, result: Any, *roots: Any) -> Any:

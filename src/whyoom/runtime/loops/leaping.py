@@ -29,7 +29,7 @@ class Leaper:
     def __init__(self, run: Standing) -> None:
         self._run, self._growth = run, Growth(run.where)
         self._stuck: set[Lane] = set()
-        self._vain = self._rose_at = 0
+        self._vain = self._calm = self._rose_at = 0  # the second counts ordinary iterations in a row
         self._unassumed = ""  # what the job needs if the loop ends where a guess ended it
         self.stream: streams.Stream | None = None
         self.rests_until = 0  # the iteration from which it is worth watching again
@@ -44,7 +44,9 @@ class Leaper:
             run.history.host_work = min(watch.calls // CALLS + 4, SAMPLE // 10)
         run.history.heights += [height] * watch.is_ordinary
         self._rose_at = run.work if watch.has_risen else self._rose_at
-        if run.released_at is not None:
+        self._calm = (self._calm + 1) * watch.is_ordinary
+        if run.released_at is not None or (self._calm > 8 and self._calm % 8 and not run.is_in_step):
+            self._vain += 1
             return
         paces = run.history.rhythm.paces(2 if run.work > SAMPLE * run.ran else 3) if self._may_leap(watch) else []
         if run.is_in_step:
@@ -155,7 +157,7 @@ class Leaper:
         net.tell("leapt", run.key, work)
         net.skip_writes(run.key, history.survey.open_files, work, matters=not run.trains)
         watch.leap(pace, far, frame, run.index)
-        run.index, run.skipped = run.index + turns, run.skipped + turns
+        run.index, run.skipped, self._calm = run.index + turns, run.skipped + turns, 0
         if pace.rise and run.has_extremes:  # the largest step may come when the card is fullest
             gauge.reach(gauge.read().level + max(history.heights))
         self._growth.tell(run.index + run.to_come - turns if run.has_bound else None, is_final=False)

@@ -46,7 +46,7 @@ def plan(run: Standing, pace: Pace, places: dict[Path, Place], stuck: set[Lane])
         return None
     whole = max(ends) if ends else max(0, int((HORIZON - run.index) / pace.period))
     run.to_come = int(whole * pace.period)
-    found += [*stops.of_formulas(pace, whole + 1), *([] if ends else [Stop(whole)])]
+    found += [*stops.of_formulas(pace, whole + 1), *stops.of_coincidences(pace), *([] if ends else [Stop(whole)])]
     far = min(each.windows for each in found)
     if pace.period > 1 and pace.rise and far == whole:
         far -= 1  # so that the rare step meets the fullest card

@@ -21,6 +21,7 @@ _OPERATORS = {
 }  # fmt: skip
 _PAIRS = {"min": "lt", "max": "lt", "divmod": "mod"}
 _CLOCKS = {"time", "time_ns", "monotonic", "perf_counter", "process_time", "default_timer", "now", "utcnow"}
+_FACTORIES = {"empty", "zeros", "ones", "full", "rand", "randn", "arange"}
 _SIZES = {"len", "shape", "size", "numel", "ndim"}
 _PLAIN_CALLS = {"item", "tolist", "int", "float", "round", "sum", "min", "max", "abs", "len"}
 
@@ -120,11 +121,15 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         name, key = source.last_name(node.func), source.key(self._file, node)
-        is_simple = not node.keywords and not any(isinstance(each, ast.Starred) for each in node.args)
+        has_stars = any(isinstance(each, ast.Starred) for each in node.args)
+        is_simple = not node.keywords and not has_stars
         if name in ("append", "extend") and is_simple and len(node.args) == 1 and self._is_users:
             node.args = [self._flow([self._variable(getattr(node.func, "value", node.func))], node.args[0])]
             node.func = self.visit(node.func)
             return node
+        if self._is_users and self._loops and name in _FACTORIES and node.args[:1] and not has_stars:
+            uses = tuple(each for argument in node.args for each in self._uses(argument))
+            node.args[0] = _call("sized", node.args[0], key, uses, node.args[0]) if uses else node.args[0]
         if name in draws.METHODS and isinstance(node.func, ast.Name | ast.Attribute):
             self.generic_visit(node)
             found = _call("draw", node, key, node.func, *node.args)

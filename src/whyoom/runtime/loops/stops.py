@@ -5,7 +5,7 @@ import math
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import cycle, islice
+from itertools import combinations, cycle, islice
 from types import BuiltinFunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ class Stop(NamedTuple):
 
 _no_formula: set[str] = set()
 _checked: dict[str, list[type]] = {}  # the types of a formula's variables
+_meetings: dict[tuple[Lane, Lane], int] = {}
 _standouts: dict[tuple[int, int], list[int]] = {}
 
 
@@ -55,6 +56,19 @@ def of_lanes(pace: Pace, skips: Callable[[Lane], bool]) -> Iterator[Stop]:
                 is_rough = (lane, 0) in pace.inexact or (lane, 1) in pace.inexact
                 is_end = lane.apply not in PERIODS and lane.apply is not operator.eq
                 yield Stop(windows - is_rough, lane, is_end or (lane.apply is operator.eq and bool(lane.args[1])))
+
+
+def of_coincidences(pace: Pace) -> Iterator[Stop]:
+    """Two long periods of one counter meet once, which no leap by either must pass."""
+    rates = {lane: pace.rates.get((lane, 0), 0) for lane in _moving(pace) if lane.apply is operator.mod}
+    periods = [lane for lane, rate in rates.items() if rate > 1 and type(lane.args[1]) is int and lane.args[1] > 64]
+    for one, other in combinations(sorted(periods, key=lambda lane: lane.key), 2):
+        if rates[one] == rates[other] and (both := math.lcm(one.args[1], other.args[1])) > max(
+            one.args[1], other.args[1]
+        ):
+            at = max(one.args[0], other.args[0])
+            if (ahead := _meetings.setdefault((one, other), at + both - at % both) - at) > 0:
+                yield Stop(turning.before(ahead, rates[one]))
 
 
 def of_formulas(pace: Pace, horizon: int) -> Iterator[Stop]:
