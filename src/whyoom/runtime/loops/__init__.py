@@ -12,7 +12,7 @@ import sys
 from typing import Any
 
 from whyoom.runtime.loops import hooks, loading
-from whyoom.runtime.process import patches
+from whyoom.runtime.process import patches, session
 
 
 def prepare() -> None:
@@ -35,7 +35,7 @@ def install() -> None:
 
     from whyoom.runtime import values
     from whyoom.runtime.device import transfers
-    from whyoom.runtime.loops import compiling, decisions, guesses, listener, loaders, net, run, stops
+    from whyoom.runtime.loops import compiling, decisions, guesses, listener, loaders, net, remembering, run, stops
     from whyoom.runtime.observe.activity import progress
     from whyoom.runtime.process import frames
     from whyoom.runtime.process.torch_compat import compiler
@@ -55,6 +55,8 @@ def install() -> None:
     hooks.start(run.Run, stops.note_formula)
     transfers.readers.append(guesses.read)
     patches.around(torch.Tensor, "__bool__")(truth)
+    if session.settings.spared:
+        remembering.install()
     loaders.install()
     net.install()
     compiler.before_tracing(compiling.make_plain)

@@ -149,6 +149,8 @@ class Run(Standing):
             return True
         if self.is_on_host:
             return self.index >= _HOST_TURNS and bool(progress.optimizers)
+        if not self.has_passes and history.work < 10 * SAMPLE:  # a metric or a table, whose results may matter
+            return False
         if left is None:
             return history.work >= SAMPLE and (self.index > 8 or self.work >= SAMPLE)
         return history.work >= SAMPLE and self.work * left / self.index >= SAMPLE / 4 and not self.is_short(left)
