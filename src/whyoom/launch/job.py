@@ -110,7 +110,7 @@ class _Job:
                 return "exited"
             if max_time is not None and time.monotonic() - began > max_time:
                 return "timed-out"
-            self._progress.show(self._tail.phase, self._tail.peak)
+            self._progress.show(self._tail.phase, self._tail.need)
             self._meanwhile()
 
     def _end_stages(self) -> bool:

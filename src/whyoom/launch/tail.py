@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from typing import Any, BinaryIO
 
-from whyoom.core.capture.events import CODES, PROCESS_CODE, Alloc, Ended, Free, Outside, Phase, Started
+from whyoom.core.capture.events import CODES, PROCESS_CODE, Alloc, Ended, Free, Outside, Phase, SkippedPeak, Started
 
 _CHUNK = 1 << 20
 
@@ -16,7 +16,9 @@ class Tail:
     def __init__(self, file: BinaryIO, *, figures: bool) -> None:
         self.open_pids: set[int] = set()
         self.gpu_pids: set[int] = set()  # those of them that hold a context
-        self.peak = 0  # of tensors, on the fullest device
+        self._peak = 0  # of tensors and contexts, on the fullest device
+        self._outside: dict[tuple[int, int, str], int] = {}
+        self._skipped: dict[int, int] = {}
         self.phase: str | None = None
         self._file = file
         self._unfinished = b""
@@ -25,9 +27,14 @@ class Tail:
         self._live: Counter[int] = Counter()
         self._ray_pids: set[int] = set()
         self._phases: defaultdict[int, list[str]] = defaultdict(list)
-        kinds = (Started, Ended, Outside, Phase, *((Alloc, Free) if figures else ()))
+        kinds = (Started, Ended, Outside, Phase, *((Alloc, Free, SkippedPeak) if figures else ()))
         codes = [PROCESS_CODE, *(CODES[kind] for kind in kinds)]
         self._wanted = re.compile(rf'\["(?:{"|".join(codes)})",.*\](?=\n)'.encode())
+
+    @property
+    def need(self) -> int:
+        """So far, but for the gaps between blocks."""
+        return self._peak + max(self._skipped.values(), default=0)
 
     def advance(self) -> None:
         while chunk := self._file.read(_CHUNK):
@@ -46,7 +53,7 @@ class Tail:
             _, block, device, size, *_ = fields
             self._blocks[self._pid][block] = device, size
             self._live[device] += size
-            self.peak = max(self.peak, self._live[device])
+            self._peak = max(self._peak, self._live[device])
         elif code == CODES[Free]:
             device, size = self._blocks[self._pid].pop(fields[1], (0, 0))
             self._live[device] -= size
@@ -60,11 +67,18 @@ class Tail:
                 self._ray_pids.add(self._pid)
         elif code == CODES[Outside]:
             self.gpu_pids.add(self._pid)
+            _, device, kind, size, *_ = fields
+            self._live[device] += size - self._outside.get((self._pid, device, kind), 0)
+            self._outside[self._pid, device, kind] = size
+        elif code == CODES[SkippedPeak]:
+            self._skipped[self._pid] = fields[1]
         else:
             self.open_pids.discard(self._pid)
             self.gpu_pids.discard(self._pid)
             self._ray_pids.discard(self._pid)
             self._phases.pop(self._pid, None)
+            for key in [each for each in self._outside if each[0] == self._pid]:
+                self._live[key[1]] -= self._outside.pop(key)
             for device, size in self._blocks.pop(self._pid, {}).values():
                 self._live[device] -= size
 

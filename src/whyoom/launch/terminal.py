@@ -25,7 +25,7 @@ class ProgressLine:
         self._began = time.monotonic()
         self._due = self._began
 
-    def show(self, phase: str | None, peak: int) -> None:
+    def show(self, phase: str | None, need: int) -> None:
         now = time.monotonic()
         if not self.enabled or now < self._due or in_background(_STDERR):
             return
@@ -36,7 +36,7 @@ class ProgressLine:
             self._rows = rows
             _write(f"{_MAKE_ROOM}{_SAVE_CURSOR}\x1b[1;{rows - 1}r{_RESTORE_CURSOR}")
         minutes, seconds = divmod(int(now - self._began), 60)
-        memory = f"peak {format_size(peak)} of tensors" if peak else "nothing on the GPU yet"
+        memory = f"needs {format_size(need)} so far" if need else "nothing on the GPU yet"
         text = f"whyoom  {minutes}:{seconds:02}  {phase or 'setup'}  {memory}"[: columns - 1]
         _write(f"{_SAVE_CURSOR}\x1b[{rows};1H\x1b[0m\x1b[2K{text}{_RESTORE_CURSOR}")
 

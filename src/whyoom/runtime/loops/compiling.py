@@ -101,6 +101,10 @@ def is_rewritten(code: CodeType) -> bool:
 
 def make_plain(function: object) -> None:
     """Give a function the code that was written, for a compiler that is about to read its bytecode."""
+    owner, modules = getattr(function, "__self__", function), sys.modules.get("torch.nn.modules.module")
+    if modules and isinstance(owner, modules.Module):  # Dynamo may meet each `forward` as a frame of its own
+        for kind in {type(each) for each in owner.modules()}:
+            make_plain(kind.forward)
     function = getattr(function, "__func__", function)
     if type(function) is FunctionType:
         code = function.__code__

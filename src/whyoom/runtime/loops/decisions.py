@@ -51,9 +51,9 @@ def decide(key: str, natural: bool, kind: int, frame: FrameType) -> bool:
     return way
 
 
-def leaves(key: str, uses: tuple[str, ...], decided: int, value: object) -> bool:
+def leaves(key: str, uses: tuple[str, ...], decided: int, outcome: bool) -> bool:
     """In the user's code, for the test of an `if` that leaves a loop. `decided` is the count before it."""
-    if not (outcome := bool(value)) or not now.loops or net.is_spared(key):
+    if not outcome or not now.loops or net.is_spared(key):
         return outcome
     if decided == now.decided and guesses.controlled.isdisjoint(uses):
         return outcome

@@ -172,4 +172,4 @@ def _ends_a_search(key: str, uses: tuple[str, ...]) -> bool:
 
 
 def _is_one_answer(result: Any) -> bool:
-    return getattr(result, "shape", None) == () and getattr(result, "is_cpu", True)
+    return type(result).__name__ in ("bool", "bool_", "Tensor") and not result.shape and getattr(result, "is_cpu", True)

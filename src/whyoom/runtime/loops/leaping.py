@@ -6,7 +6,6 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from whyoom.core.capture import events
 from whyoom.core.units import format_size
-from whyoom.runtime.device import meter
 from whyoom.runtime.loops import draws, gauge, loaders, net, peers, planning, source, streams
 from whyoom.runtime.loops.growth import Growth
 from whyoom.runtime.loops.lanes import Lane
@@ -21,7 +20,6 @@ from whyoom.runtime.process import frames, session
 
 _PATIENCE = 40_000  # work, for what only real iterations can show
 _LONG_PATIENCE = 600_000  # where ending a loop leaves a doubt
-_WHOLE_RUNS = 200_000
 _VAIN_TURNS = 100  # that are watched with no leap worth the name, after which cheap ones run unwatched for a while
 _MEAN = 100  # iterations that tell a mean
 _SETTINGS = 32  # items of a stream that are all run, since each may choose anything
@@ -109,16 +107,10 @@ class Leaper:
             pace = pace.scaled(max(1, run.risen / (run.ran - 2)))
         if (leap := planning.plan(run, pace, watch.places(frame), self._stuck)) is None:
             return None
-        if (run.is_short(run.to_come) or self._may_fragment(pace)) and not leap.is_needed:
+        if run.is_short(run.to_come) and not leap.is_needed:
             self.rests_until = run.index + run.to_come * (not run.is_in_step)
             return None
         return leap if leap.far >= 1 and leap.far * pace.period >= 2 else None
-
-    def _may_fragment(self, pace: Pace) -> bool:
-        """Near a full card it matters where the blocks that a loop gathers fall, so the first runs are whole."""
-        run = self._run
-        is_affordable = run.requests + run.work / run.ran * run.to_come < _WHOLE_RUNS
-        return pace.rise > 0 and run.outer is not None and is_affordable and 0.6 < gauge.highest / meter.room() < 1
 
     def _end_if_endless(self) -> None:
         run = self._run

@@ -79,7 +79,9 @@ class Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if self._is_users and self._loops and isinstance(node.body[-1], ast.Break | ast.Return):
             key = source.key(self._file, node.test)
-            node.test = _call("leaves", node.test, key, names, _ours("now.decided", node.test), node.test)
+            sides = (_at_start(ast.Constant(each), node.test) for each in (True, False))
+            truth = ast.copy_location(ast.IfExp(node.test, *sides), node.test)  # taken in the job's own frame
+            node.test = _call("leaves", node.test, key, names, _ours("now.decided", node.test), truth)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:

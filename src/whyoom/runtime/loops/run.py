@@ -143,8 +143,10 @@ class Run(Standing):
         if history.has_leapt and peers.ranks() == 1:
             return True
         is_helper = threading.current_thread() is not threading.main_thread() and not self.has_batches
-        if not self.index or (not self.trains and (is_helper or peers.is_worker() or peers.ranks() > 1)):
+        if not self.index or (not self.trains and (is_helper or peers.is_worker())):
             return False  # another waits for what it makes
+        if peers.ranks() > 1 and self.index < 8:  # it may yet meet the others
+            return False
         if self.is_open or (self.has_guessed_exit and self.rises > 1):
             return True
         if self.is_on_host:

@@ -10,6 +10,7 @@ from typing import Any
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from whyoom.runtime.device.distributed import collectives
 from whyoom.runtime.loops import draws, gauge, loaders, peers, source
 from whyoom.runtime.loops.lanes import now
 from whyoom.runtime.loops.paces import Rhythm
@@ -54,6 +55,7 @@ class Standing:
         self.has_guessed_exit = self.has_bound = self.has_requests = self.draws_passes = False
         self.released_at: int | None = None  # from this iteration on it is being ended
         self._passes, self._updates, self._batches = gauge.tally.passes, gauge.tally.updates, gauge.tally.batches
+        self._collectives = collectives.made
         self._reads, self._decided, self._fed = now.reads, now.decided, draws.here.fed
 
     @property
@@ -101,7 +103,8 @@ class Standing:
     @property
     def is_in_step(self) -> bool:
         """With other ranks, which must then leap alike."""
-        return self.trains and peers.ranks() > 1 and not session.settings.full
+        meets = self.trains or (self.has_passes and collectives.made != self._collectives)
+        return meets and peers.ranks() > 1 and not session.settings.full
 
     @property
     def is_ragged(self) -> bool:

@@ -90,7 +90,9 @@ def note_formula(site: tuple[str, str, tuple[formulas.Chain, ...]], result: Any,
     args = [_resolved(root, chain) if chain[1:] else root for root, chain in zip(roots, chains, strict=True)]
     kinds = list(map(type, args))
     if _checked.get(key) != kinds:
-        has_arrays = any(sizes.is_dense(each) and each.ndim > 1 for each in args) or bool(getattr(result, "ndim", 0))
+        has_arrays = any(sizes.is_dense(each) and each.ndim > 1 for each in args) or (
+            sizes.is_dense(result) and result.ndim > 0
+        )
         is_table = kinds[0] in (list, tuple, dict)
         if not (any(map(_is_number, args)) and (is_table or not has_arrays) and all(map(_is_pure, args))):
             return _no_formula.add(key)
@@ -100,7 +102,7 @@ def note_formula(site: tuple[str, str, tuple[formulas.Chain, ...]], result: Any,
 
 
 def _is_number(thing: Any) -> bool:
-    return not getattr(thing, "ndim", 0) and lanes.number(thing) is not None
+    return not (sizes.is_dense(thing) and thing.ndim) and lanes.number(thing) is not None
 
 
 def _resolved(thing: Any, chain: formulas.Chain) -> Any:

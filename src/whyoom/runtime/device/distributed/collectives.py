@@ -30,11 +30,15 @@ _FOLDS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "BAND": torch.bitwise_and, "BOR": torch.bitwise_or, "BXOR": torch.bitwise_xor,
 }  # fmt: skip
 
+made = 0  # calls, so far
+
 
 class _Group:
     """A process group, as one call on one device sees it."""
 
     def __init__(self, boxed: Any, index: int | None) -> None:
+        global made
+        made += 1
         group = C._distributed_c10d.ProcessGroup.unbox(boxed)
         self.backend, self.rank, self.size = group._get_backend(_DEVICE), group.rank(), group.size()
         self.name, self.is_nccl = group.group_name, index != _HOST and nccl.serves(group.group_name)

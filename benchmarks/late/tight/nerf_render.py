@@ -1,6 +1,6 @@
 """Rendering 120 NeRF views: per-ray results pile up on the card, and a 1.69 GiB request meets the gaps.
 
-With `--full`, three views fail on this card, and 16 need 6.99 GiB.
+Only the gaps decide: with `--full`, three views fail on this card, and 16 need 6.99 GiB.
 """
 
 # options: --gpu rtx3070 --overhead 1.22GiB --memory 6.9GiB
