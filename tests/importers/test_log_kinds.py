@@ -7,6 +7,7 @@ from oom_samples import DAMAGE, FULL, TRACEBACK, chopped, log_of, new, old, pref
 
 from whyoom.core.allocator.options import Options
 from whyoom.core.units import GIB
+from whyoom.report.html import render
 
 LOGS = Path(__file__).parent / "logs"
 CHATTER = "step 1200 | loss 0.4312 | lr 3e-4\n"
@@ -24,6 +25,13 @@ ANSWERS = {
     "slurm_oom_kill": ("host-ram", ["Slurm", "--mem"], "container"),
     "windows_paging_file": ("host-ram", ["page file"], "buffer"),
     "async_bare": ("unknown", ["cudaMallocAsync"], "2.3"),
+    "windows_fragmentation": ("fragmentation", ["max_split_size_mb:128"], "expandable_segments:True"),
+    "sglang_current": ("kv-cache", ["on the GPU", "above 0.601"], "host"),
+    "jax_request": ("unknown", ["GPU 0, asking for 48.0 GiB", "JAX"], "host"),
+    "vulkan_isaac": ("unknown", ["on the GPU", "renderer", "fewer environments"], "host"),
+    "pinned_host_wsl": ("host-ram", ["pin_memory=False"], "nvidia-smi"),
+    "splat_garbage_size": ("huge-tensor", ["128 TiB", "Rebuild"], "slices"),
+    "isaac_same_process": ("outside-allocator", ["19.6 GiB", "fewer environments"], "JAX"),
 }
 # For each verdict, cause and words of the report, the texts that get them.
 WORDINGS = {
@@ -37,6 +45,15 @@ WORDINGS = {
         "ValueError: No available memory for the cache blocks.",
         "RuntimeError: CUDA out of memory occurred when warming up sampler with 256 dummy requests.",
     ],
+    ("oom", "kv-cache", "fp8_e4m3"): ["Not enough memory. Please try to increase --mem-fraction-static."],
+    ("oom", "kv-cache", "max_running_requests"): ["RuntimeError: Decode out of memory. Try to lower your batch size."],
+    ("oom", "memory-cap", "device_memory_fraction"): ["Out of CUDA pre-allocated memory."],
+    ("oom", "unknown", "accelerate"): ["RuntimeError: No executable batch size found, reached zero."],
+    ("oom", "unknown", "renderer"): ["[Error] [omni.rtx] Out of GPU memory allocating resource 'flow'"],
+    ("oom", "unknown", "NCCL"): ["NCCL WARN Failed to CUDA malloc 6291456 bytes"],
+    ("oom", "host-ram", "pin_memory=False"): ["NCCL WARN Failed to CUDA host alloc 33554432 bytes"],
+    ("oom", "host-ram", "object_store_memory"): ["The local object store is full of objects that are still in scope"],
+    ("oom", "system-limit", "ulimit -l"): ["NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory"],
     ("oom", "kv-cache", "mem_fraction_static"): ["Not enough memory. Please try to increase --mem-fraction-static."],
     ("oom", "other-processes", "--gpu-memory-utilization 0.49"): [
         "Free memory on device (12.0/24.0 GiB) on startup is less than desired GPU memory utilization (0.9, 21.6 GiB).",
@@ -65,6 +82,7 @@ WORDINGS = {
         "unable to mmap 2048 bytes from file <filename not specified>: Cannot allocate memory (12)",
     ],
     ("oom", "system-limit", "ulimit -n"): [
+        "NCCL WARN Error while creating shared memory segment /dev/shm/n (size 96), error: Too many open files (24)",
         "RuntimeError: received 0 items of ancdata",
         "Too many open files. Communication with the workers is no longer possible.",
         "unable to open shared memory object </torch_9_1> in read-write mode: Too many open files (24)",
@@ -92,6 +110,7 @@ WORDINGS = {
     ("oom", "host-ram", "ran out of RAM"): [
         "TERM_MEMLIMIT: job killed after reaching LSF memory usage limit.",
         "=>> PBS: job killed: mem 9000000kb exceeded limit 8388608kb",
+        "Job has gone over memory limit of 2048 megabytes.",
         "Your session crashed after using all available RAM.",
     ],
     ("oom", "host-ram", "page file"): ["Couldn't open shared file mapping: <torch_1_2>, error code: <1455>"],
@@ -162,12 +181,49 @@ def test_a_wording(answer, text):
         "The node was low on resource: ephemeral-storage. Container t was using 34260Ki",
         "OSError: [Errno 28] No space left on device: 'out/model.pt'",
         "unable to open shared memory object </torch_9_1> in read-write mode: No such file or directory (2)",
-        "slurmstepd: error: *** JOB 12 ON n1 CANCELLED AT 2025-01-01T00:00:00 DUE TO TIME LIMIT ***",
+        "NCCL WARN Error while creating shared memory segment /dev/shm/n (size 96), error: Permission denied (13)",
         "exitcode: 1 (pid: 137)",
     ],
 )
 def test_a_neighbouring_text_is_no_failure(text):
     assert log_of(text).failures == []
+
+
+TIME_LIMIT = "slurmstepd: error: *** JOB 12 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***\n"
+HALVED = "WARNING CUDA out of memory with batch=64. Reducing to batch=32 and retrying (1/3).\n  100/100  9.1G  0.9\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (TIME_LIMIT + "srun: error: n1: task 0: Killed", "time limit"),
+        (HALVED + TIME_LIMIT, "time limit"),
+        ("Killed\nTERM_RUNLIMIT: job killed after reaching LSF run time limit.", "time limit"),
+        ("=>> PBS: job killed: walltime 77 exceeded limit 30", "time limit"),
+        (TIME_LIMIT.replace("TIME LIMIT", "PREEMPTION") + "failed (exitcode: -9)", "preempted"),
+        ("OutOfResources: out of resource: shared memory, Required: 131072, Hardware limit: 101376.", "num_stages"),
+        (HALVED + "100 epochs completed in 1.2 hours.", "recovered"),
+        (f"{FULL}\nskipping batch\n{CHATTER}", "recovered"),
+        (f"{FULL}\n{CHATTER}Training finished", "recovered"),
+    ],
+)
+def test_a_job_that_ended_for_another_reason_is_not_out_of_memory(text, words):
+    report = report_on(text)
+    assert (report.verdict, report.oom, report.findings) == ("unknown", None, ())
+    assert words in said(report) and words in render(report)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{HALVED}{TRACEBACK}{FULL}",
+        f"{TRACEBACK}{FULL}\n{TIME_LIMIT}",  # the other ranks hung
+        f"{TRACEBACK}{FULL}\nTraining finished",
+        f"{FULL}\nI tried reducing batch size, and it fails at\nstep 4",
+    ],
+)
+def test_what_follows_a_fatal_failure_does_not_excuse_it(text):
+    assert report_on(text).verdict == "oom"
 
 
 def test_a_kill_that_follows_a_failure_on_the_card_does_not_hide_it():

@@ -5,13 +5,13 @@ from dataclasses import replace
 from whyoom.analysis.causes import ranking
 from whyoom.analysis.evidence import ROUNDING, shares
 from whyoom.analysis.evidence import message as evidence
-from whyoom.analysis.message import engines, likely, ranks, words
+from whyoom.analysis.message import engines, likely, ranks, setting, words
 from whyoom.analysis.message.commands import next_command
 from whyoom.analysis.verdict import Seen, judge
 from whyoom.core.units import format_size
 from whyoom.importers import paths
 from whyoom.importers.logs import Failure, Log
-from whyoom.importers.logs.failure import Frame
+from whyoom.importers.logs.failure import STOPS, Frame
 from whyoom.report import Device, Finding, Oom, Report, Share
 
 _MOST_CARDS = 64
@@ -21,6 +21,8 @@ def analyse(log: Log) -> Report:
     """Of a log with at least one failure."""
     failures = log.failures[:_MOST_CARDS]
     first = failures[0]
+    if first.kind in (*STOPS, "survived"):
+        return Report(source="log", verdict=judge(Seen()), reason=words.not_memory(first), notes=_notes(log, first))
     findings = [_findings(failure) for failure in failures]
     on_cards = [failure for failure in failures if failure.device != "host"]
     return Report(
@@ -38,9 +40,10 @@ def analyse(log: Log) -> Report:
 def _findings(failure: Failure) -> list[Finding]:
     card = evidence.of(failure) if failure.kind == "allocator" else None
     found = ranking.findings(card, None) if card else [words.finding(failure)]
-    if card and found[0].cause == "outside-allocator":
+    if card and found[0].cause == "outside-allocator" and not failure.simulator:
         found += likely.kernel_stack(failure, card.outside)
     found = [engines.in_its_terms(failure, ranks.as_the_jobs_own(failure, each)) for each in found]
+    found = [setting.in_its_terms(failure, each) for each in found]
     where = _where(_own_frame(failure))
     return [
         replace(each, device=failure.device, where=where, basis="assumed" if each.basis == "assumed" else "measured")

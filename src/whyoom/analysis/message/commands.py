@@ -19,8 +19,8 @@ def next_command(failure: Failure, findings: list[Finding]) -> str | None:
     causes = [finding.cause for finding in findings]
     if (
         causes[0] == "system-limit"
-        or failure.kind in ("shared-memory", "sigbus", "mapping")
-        or engines.is_involved(failure)
+        or failure.kind in ("shared-memory", "sigbus", "mapping", "pinned", "object-store", "own-pool")
+        or engines.involved(failure)
     ):
         return None
     card = likely_card(failure)

@@ -79,6 +79,11 @@ def _limit(failure: Failure) -> tuple[str, tuple[Advice, ...]] | None:
             "The process has too many open files. Each live tensor that came from a worker keeps one open.",
             (_KEEP_COPIES, _advice("Raise the limit.", "ulimit -n 65536"), _advice("Share tensors by name.", sharing)),
         )
+    if failure.kind == "locked":
+        return (
+            "NCCL could not lock memory for the network card. The limit on locked memory is often low in a container.",
+            (_advice("Raise the limit. In Docker, give --ulimit memlock=-1.", "ulimit -l unlimited"),),
+        )
     if failure.kind == "address-space":
         return (
             "The process ran out of address space. Each stream's expandable segment reserves more than a whole card.",
@@ -103,6 +108,17 @@ def _ram(failure: Failure) -> tuple[str, tuple[Advice, ...]]:
         use = "NCCL's ranks exchange data" if failure.speaker == "NCCL" else "data loader workers pass their batches"
         summary = f"The shared memory (/dev/shm) in which {use} is full. Docker gives it 64 MB."
         return summary, (_MORE_SHARED,) + (_FEWER_BATCHES,) * (failure.speaker != "NCCL")
+    if failure.kind == "pinned":
+        return (
+            "Pinned host memory was refused, though CUDA words it as its own. WSL allows little of it. Only if this "
+            "was the process's first use of CUDA may a full card be the cause.",
+            (_advice("Do not pin it, or pin less at once.", "pin_memory=False"),),
+        )
+    if failure.kind == "object-store":
+        return (
+            "Ray's object store is full of objects that the job still refers to. `ray memory` lists them.",
+            (_advice("Drop references that are done with, or enlarge it.", "ray.init(object_store_memory=BYTES)"),),
+        )
     if failure.kind == "mapping":
         return (
             f"A file{f' of {what}' * bool(failure.requested)} could not be mapped. Linux refuses a private mapping "

@@ -2,7 +2,7 @@
 
 from whyoom.analysis.advice import common
 from whyoom.analysis.causes import oversize
-from whyoom.analysis.message import engines, host
+from whyoom.analysis.message import engines, host, setting
 from whyoom.core.units import format_size
 from whyoom.importers.logs import Failure
 from whyoom.report import Advice, Finding
@@ -21,6 +21,8 @@ _UNKNOWN = {
     "driver": "A call outside PyTorch's allocator failed: making a context, loading or launching a kernel, or pinning "
     "host memory. " + _NO_FIGURES,
     "library": "{speaker} takes its memory outside PyTorch's allocator, and found none. " + _NO_FIGURES,
+    "no-batch": "accelerate lowered the batch until none was left, so what does not depend on the batch is already too "
+    "much: the model's state, one sample, other processes, or what earlier tries left behind.",
     "library-start": "{speaker} could not start. A full card does that, and so do a broken installation and an "
     "earlier CUDA error, which CUDA_LAUNCH_BLOCKING=1 would show.",
     "convolution": "Every plan for a convolution failed. cuDNN says this when there is no memory for any of them, and "
@@ -44,6 +46,22 @@ _OFFLOADED = Finding(
     cannot_help=("A smaller batch: this happens while the weights load.",),
 )
 _ON_ROCM = Advice(text="While the job runs, see who holds the card.", code="rocm-smi --showpids", changes_results=False)
+_BY_SPEAKER = {
+    "The renderer": (setting.FEWER_ENVIRONMENTS, setting.HEADLESS),
+    "PhysX": (setting.FEWER_ENVIRONMENTS,),
+}
+_NOT_MEMORY = {
+    "time-limit": "{speaker} ended the job at its time limit. Ask for more time, or resume from a checkpoint.",
+    "cancelled": "{speaker} cancelled the job from outside: it was preempted or stopped, or its node failed.",
+    "kernel-limit": "A Triton kernel wants more on-chip shared memory, registers or threads than this card has. Lower "
+    "its block sizes or num_stages. Freeing the card's memory will not help.",
+    "survived": "The job ran short of GPU memory, recovered and went on, and the log shows no later failure. If it "
+    "lowered its batch or skipped one, it did not train quite as it was told to.",
+}
+
+
+def not_memory(failure: Failure) -> str:
+    return _NOT_MEMORY[failure.kind].format(speaker=failure.speaker)
 
 
 def finding(failure: Failure) -> Finding:
@@ -61,6 +79,10 @@ def finding(failure: Failure) -> Finding:
             summary="The request is larger than the address space that one expandable segment may reserve.",
             advice=(Advice(text="Raise or remove expandable_segments_reserve.", changes_results=False),),
         )
+    if failure.kind == "own-pool":
+        more = Advice(text="Let it set more aside.", code="ti.init(device_memory_fraction=0.9)", changes_results=False)
+        summary = "Taichi filled the memory that it set aside at its start. The card may have more."
+        return Finding(cause="memory-cap", summary=summary, advice=(more,))
     if failure.kind == "absurd":
         return Finding(
             cause="huge-tensor",
@@ -104,7 +126,7 @@ def _unknown(failure: Failure) -> Finding:
         summary, advice = _METAL, (Advice(text="Close other programs.", changes_results=False), common.SMALLER_BATCH)
     elif failure.kind in ("driver", "resources") and failure.free is not None:
         summary = f"The card had {format_size(failure.free)} free. {summary}"
-    return Finding(cause="unknown", summary=summary, advice=advice)
+    return Finding(cause="unknown", summary=summary, advice=(*_BY_SPEAKER.get(failure.speaker, ()), *advice))
 
 
 def _apple(failure: Failure, allocated: int, limit: int) -> Finding:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from whyoom.core.inputs import Input
-from whyoom.importers.logs import excerpts, lines, tracebacks, wordings
-from whyoom.importers.logs.failure import Failure, Frame
+from whyoom.importers.logs import excerpts, lines, surroundings, tracebacks, wordings
+from whyoom.importers.logs.failure import STOPS, Failure, Frame
 
 __all__ = ["Failure", "Log", "read", "read_text"]
 
@@ -30,7 +30,8 @@ def read(source: Input) -> Log:
         found += [(start + number, failure) for stream in streams for number, failure in _failures(stream)]
         start += max((stream[-1].number for stream in streams), default=0) + _TOGETHER + 1
     found.sort(key=lambda each: each[0])
-    return Log(*_last_together(found), excerpted=not whole)
+    failures, earlier = _last_together(_less_kills_by_a_stop(found))
+    return Log(surroundings.with_the_jobs_setting(failures, parts), earlier, excerpted=not whole)
 
 
 def read_text(text: str) -> Log:
@@ -42,11 +43,23 @@ def _failures(stream: list[lines.Line]) -> Iterator[tuple[int, Failure]]:
     texts = [line.text for line in stream]
     previous = 0
     frames: tuple[Frame, ...] = ()
-    for index, failure in wordings.failures(texts):
+    found = list(wordings.failures(texts))
+    ends = [*(index for index, _ in found[1:]), len(texts)]
+    for (index, failure), end in zip(found, ends, strict=False):
         if index > previous:  # two on one line share a traceback
             frames, previous = tracebacks.frames(texts[previous:index]), index
         rank = stream[index].rank
-        yield stream[index].number, dataclasses.replace(failure, frames=frames, ranks=() if rank is None else (rank,))
+        failure = dataclasses.replace(failure, frames=frames, ranks=() if rank is None else (rank,))
+        if meant := surroundings.read(failure, texts, index, end):
+            yield stream[index].number, meant
+
+
+def _less_kills_by_a_stop(found: list[tuple[int, Failure]]) -> list[tuple[int, Failure]]:
+    """A scheduler that stops a job kills its processes, and may say why only afterwards."""
+    stop = next((number for number, failure in found if failure.kind in STOPS), None)
+    if stop is None:
+        return found
+    return [(number, each) for number, each in found if each.kind != "sigkill" or (each.frames and number < stop)]
 
 
 def _last_together(found: list[tuple[int, Failure]]) -> tuple[list[Failure], bool]:
@@ -78,9 +91,13 @@ def _last_together(found: list[tuple[int, Failure]]) -> tuple[list[Failure], boo
 
 
 def _standing(failure: Failure) -> int:
+    if failure.kind in ("survived", "lost-worker"):  # any other says more of how the job ended
+        return -2 if failure.kind == "survived" else -1
+    if failure.kind in STOPS:
+        return 1
     if not failure.certain:
-        return -1 if failure.kind == "lost-worker" else 1 if failure.frames else 0  # any other says more
-    return 3 if failure.frames or failure.figures or failure.device == "host" else 2
+        return 2 if failure.frames else 0
+    return 4 if failure.frames or failure.figures or failure.device == "host" else 3
 
 
 def _detail(failure: Failure) -> tuple[bool, ...]:

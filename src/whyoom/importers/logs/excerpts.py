@@ -18,17 +18,22 @@ _PHRASES = {
     b"memory": (
         b"outofmemory", b"memoryerror", b"not enough memory", b"allocate memory", b"low on memory", b"memory pressure",
         b"shared memory", b"memory limit", b"memory (12)", b"resource: memory", b"memory_utilization`",
-        b"desired gpu memory",
+        b"desired gpu memory", b"no gpu memory", b"out of gpu memory", b"pre-allocated memory",
     ),
     b"alloc": (
         b"tried to allocate", b"unable to allocate", b"already allocated", b"allocated by pytorch", b"alloc_failed",
         b"allocation_failed", b"allocation on device", b"allocation failed", b"fail to allocate", b"cuda calloc",
+        b"cuda malloc", b"cuda host alloc",
         b"failed to allocate", b"bad_alloc", b"cachingallocator.cpp\"", b"cachingallocator.cpp\\\"",
     ),
     b"kill": (
         b"oom-kill", b"oom_kill", b"oomkill", b"killed process", b"signal: killed", b"(sigkill)", b"killed\n",
         b"killed\r", b" killed  ", b"sigkill",
     ),
+    b"time limit": (b"due to time limit", b"run time limit"),
+    b"out of resource": (b"out of resource",),
+    b"object store is": (b"object store is full",),
+    b"executable batch": (b"no executable batch",),
     b"cpu or ": (b"cpu or the disk", b"cpu or disk"),
     b"</torch_": (b"file </torch_",),
     b"paging file": (b"paging file is too small",),

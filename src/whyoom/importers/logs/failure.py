@@ -23,7 +23,13 @@ Kind = Literal[
     "warm-up",  # its trial batch does not fit beside the cache
     "profiling",  # free memory changed while it measured
     "offloaded",  # device_map found no room for all the weights
+    "kv-full",  # its cache filled while it served
+    "no-batch",  # a search for a batch that fits reached zero
+    "own-pool",  # a library filled what it had set aside
     "host",  # an allocation in RAM
+    "pinned",
+    "locked",  # a network card could not register memory
+    "object-store",
     "page-file",
     "mapping",  # mmap of a file
     "shared-mapping",  # mmap of a tensor that processes share
@@ -35,13 +41,19 @@ Kind = Literal[
     "sigbus",  # perhaps for lack of shared memory
     "lost-worker",  # ended in a way that the text does not give
     "near-limit",  # a warning from Slurm
+    "time-limit",
+    "cancelled",  # by the scheduler or the job's owner
+    "kernel-limit",  # a kernel wants more on-chip memory, registers or threads than the card has
+    "survived",  # a failure on the card that the job got over
 ]
 ON_HOST: tuple[Kind, ...] = (
     "host", "page-file", "mapping", "shared-mapping", "open-files", "address-space", "killed", "shared-memory",
-    "sigkill", "sigbus", "lost-worker", "near-limit",
+    "sigkill", "sigbus", "lost-worker", "near-limit", "pinned", "locked", "object-store",
 )  # fmt: skip
+STOPS: tuple[Kind, ...] = ("time-limit", "cancelled", "kernel-limit")  # what ended the job, in memory's place
 _UNPROVEN: tuple[Kind, ...] = (
     "retry", "library-start", "convolution", "resources", "profiling", "sigkill", "sigbus", "lost-worker", "near-limit",
+    "survived", *STOPS,
 )  # fmt: skip
 
 
@@ -73,6 +85,9 @@ class Failure:
     array: str | None = None  # "[1000000, 4, 84, 84] uint8"
     tokens: int | None = None  # in the longest sequence that an engine is to serve
     tokens_that_fit: int | None = None
+    least_share: float | None = None  # of the card, that an engine says its weights need
+    simulator: str | None = None  # that the log shows the job to use
+    can_expand: bool = True  # False where the log says that expandable segments are not supported
     ranks: tuple[int, ...] = ()  # that failed on this device, where the lines name them
     lazy_context: bool = False  # the wording is from a torch that loads kernels lazily, so its context is small
     frames: tuple[Frame, ...] = ()  # the outermost first

@@ -48,8 +48,10 @@ _OPENINGS: tuple[tuple[Kind, str, str], ...] = (
     ("block-limit", "MPS", r"invalidbuffersize(?=:\d)|totalbytesofndarray23[12]"),
     ("no-nvml", "CUDA", r"nvmlsuccess==.{1,80}?internalassertfailed.{0,200}?cachingallocator"),
     ("retry", "CUDA", r"memory(?:allocation|mapping)failedwithoom"),
+    ("pinned", "CUDA", r"cuda(?:mallochost|hostalloc|hostregister).{0,60}?outofmemory"),
+    ("pinned", "NCCL", r"failedtocudahostalloc"),
     ("driver", "CUDA", r"cuda(?:runtime|driver)?(?:err(?:or)?|failure)[:(\d)]{0,8}outofmemory"),
-    ("driver", "CUDA", r"cudaerrormemoryallocation|cudamalloc(?:host)?failed:outofmemory"),
+    ("driver", "CUDA", r"cudaerrormemoryallocation|cudamallocfailed:outofmemory"),
     ("driver", "CUDA", r"error=?2:outofmemory|tritonerrorcuda:outofmemory"),
     ("driver", "HIP", r"hiperror:?(?:outofmemory|memoryallocation)|hip(?:runtimeerror|failure)[:(\d)]{0,8}outofmemory"),
     ("driver", "HIP", r"hipmalloc\w{0,8}failed|notenoughmemoryforcommandsubmission"),
@@ -62,9 +64,14 @@ _OPENINGS: tuple[tuple[Kind, str, str], ...] = (
     ("library", "cuDNN", r"cudnnstatus(?:allocfailed|internalerrordeviceallocationfailed)"),
     ("library", "A CUDA library", r"(?:cusolverstatus|cusparsestatus|cufft)allocfailed|curandstatusallocationfailed"),
     ("library", "spconv", r"cudaexecutionfailedwitherror2(?!\d)"),
-    ("library", "NCCL", r"failedtocudacalloc"),
+    ("library", "NCCL", r"failedtocuda[cm]alloc"),
     ("library", "PhysX", r"pxgcudadevicememoryallocator:?fail(?:ed)?toallocate"),
     ("library", "JAX or TensorFlow", r"resourceexhausted:outofmemory|oomwhenallocatingtensor"),
+    ("library", "JAX or TensorFlow", r"failedtoallocaterequest(?=for.{0,40}ondeviceordinal)"),
+    ("library", "The renderer", r"(?<!ur)(?<!pi)(?<!ze)(?<!result)erroroutofdevicememory|outofgpumemoryallocating"),
+    ("own-pool", "Taichi", r"outof(?:cuda)?preallocatedmemory"),
+    ("no-batch", "accelerate", r"noexecutablebatchsizefound"),
+    ("kernel-limit", "Triton", r"outofresource:[a-z]{1,20},required:"),
     ("library", "Warp", r"failed(?=toallocate\d+bytesondevicecuda)"),
     ("library", "CuPy", r"memoryerror:outofmemory(?=allocating)"),
     ("library-start", "cuBLAS", r"cublasstatusnotinitialized"),
@@ -73,6 +80,8 @@ _OPENINGS: tuple[tuple[Kind, str, str], ...] = (
     ("kv-cache", "vLLM", r"toserveatleastonerequest|maxseqlen(?=\(\d+\)islargerthanthemaximum)"),
     ("kv-cache", "vLLM", r"noavailablememoryforthecacheblocks"),
     ("kv-cache", "SGLang", r"notenoughmemory\.pleasetrytoincreasememfractionstatic"),
+    ("kv-cache", "SGLang", r"loadedweightsleavenogpumemory"),
+    ("kv-full", "SGLang", r"outofmemory\.trytoloweryourbatchsize"),
     ("engine-share", "vLLM", r"freememory(?=ondevice.{0,40}onstartupislessthan)"),
     ("profiling", "vLLM", r"errorinmemoryprofiling\.initialfree"),
     ("offloaded", "transformers", r"modulesaredispatchedonthecpuorthedisk|tryingtooffloadthewholemodeltothedisk"),
@@ -83,6 +92,9 @@ _OPENINGS: tuple[tuple[Kind, str, str], ...] = (
     ("open-files", "PyTorch", rf"{_OPEN_SHARED}(?::toomanyopenfiles|(?!:))"),
     ("shared-memory", "PyTorch", rf"unableto(?:writetofile{_SHARED}|resizefile{_SHARED}.{{0,60}}nospaceleft)"),
     ("shared-memory", "NCCL", r"errorwhilecreatingsharedmemorysegment|failedtoextenddevshm"),
+    ("shared-memory", "NCCL", r"failedtocreatesharedmemoryfile"),
+    ("locked", "NCCL", r"calltoibv\w{1,30}failedwitherrorcannotallocatememory"),
+    ("object-store", "Ray", r"objectstoreisfullofobjects|objectstorefullerror:"),
     ("shared-memory", "Python", r"multiprocessing\.semlock\(.{0,200}?errno28"),
     ("shared-memory", "Kubernetes", r"usageofemptydirvolume\w{0,20}shm\w{0,20}exceedsthelimit"),
     ("shared-mapping", "PyTorch", rf"unabletommap\d+bytesfromfile{_SHARED}.{{0,40}}?:cannotallocatememory"),
@@ -93,6 +105,7 @@ _OPENINGS: tuple[tuple[Kind, str, str], ...] = (
     ("host", "PyTorch", r"defaultcpuallocator:(?:cantallocate|notenough)memory|torch:notenoughmemory"),
     ("host", "NumPy", rf"(?:memoryerror:)?(?=unabletoallocate(?:{_SIZE}foran)?array)u"),
     ("host", "Python", r"(?<!outof)(?<!array)memoryerror|errno12cannotallocatememory"),
+    ("host", "NCCL", r"ncclwarnfailedtomalloc"),
     ("host", "A library", r"cannotallocatememory\((?:oserror)?12\)|std::badalloc(?!:outofmemory|:cuda)"),
     ("killed", "The kernel", r"outofmemory:kill(?:ed)?process|invokedoomkiller|oomkill:constraint"),
     ("killed", "The kernel", r"killedprocess(?=\d+.{0,60}totalvm)"),
@@ -102,6 +115,11 @@ _OPENINGS: tuple[tuple[Kind, str, str], ...] = (
     ("killed", "Slurm", r"exceeded(?:jobmemorylimit|(?:virtual)?memorylimit\(\d+\),beingkilled)"),
     ("killed", "Slurm", r"tasks?[\d,]{1,40}:outofmemory|(?:state:|failed,)outofmemory|outofme(?:mory)?0:125"),
     ("killed", "The scheduler", r"termmemlimit|jobkilled:p?v?mem\w{0,30}exceededlimit"),
+    ("killed", "The scheduler", r"jobhasgoneover(?:cgroup)?memorylimit"),
+    ("time-limit", "Slurm", r"cancelledat.{0,40}?duetotimelimit"),
+    ("time-limit", "The scheduler", r"termrunlimit|jobkilled:walltime"),
+    ("cancelled", "Slurm", r"cancelledat.{0,40}?dueto(?:preemption|nodefailure)"),
+    ("cancelled", "The scheduler", r"termowner:jobkilled"),
     ("killed", "The container's runtime", r"oomkilled(?![:=]?false)|(?:outofmemoryerror:)?containerkilledduetomemory"),
     ("killed", "Kubernetes", r"lowonresource:memory|nodehadcondition:memorypressure"),
     ("killed", "The notebook's host", r"crashedafterusingallavailableram|notebooktriedtoallocatemorememory"),
@@ -112,6 +130,7 @@ _OPENINGS: tuple[tuple[Kind, str, str], ...] = (
     ("sigbus", "Something", r"iskilledbysignal:buserror|signal7\(sigbus\)|signals?\.?sigbus|buserror\(coredumped"),
     ("lost-worker", "Something", r"terminatedabruptly|hasabruptlydied|pid\(s\)[\d,]{1,200}\)exitedunexpectedly"),
     ("lost-worker", "Something", r"executorwasunexpectedlyterminated|kernelappearstohavedied"),
+    ("lost-worker", "Something", r"commoncausesinclude:\(1\)theprocesswaskilledbytheoomkiller"),
 )  # fmt: skip
 # What tells a message from its last lines, when its opening was not pasted.
 _ENDINGS: tuple[tuple[Kind, str, str], ...] = (
@@ -131,6 +150,9 @@ _FIGURES = (
     ("requested", "toallocate", rf"(tried|trying|unable|fail|failed)toallocate(?:memory)?{_SIZE}"),
     ("requested", "request", rf"requested(?:size)?:{_SIZE}"),
     ("requested", "", rf"(?:tryingtomap|tommap|calloc(?:async)?|buffersize:|memoryallocating){_SIZE}"),
+    ("requested", "", rf"(?:allocaterequestfor|cudamalloc|cudahostalloc|failedtomalloc){_SIZE}"),
+    ("least_share", "staticabove", r"memfractionstaticabove([01]\.\d{1,4})"),
+    ("device", "ordinal", r"ondeviceordinal(\d)"),
     ("requested", "mtlbuffer", r"mtlbufferforsize(\d{1,24})"),
     ("requested", "kvcacheis", rf"{_SIZE}kvcacheisneeded"),
     ("requested", "lessthandesired", rf"desiredgpumemoryutilization\([\d.]{{1,24}},{_SIZE}"),
@@ -245,6 +267,7 @@ def _failure(message: list[_Part]) -> Failure | None:
         kind, speaker = "allocator", "CUDA"
     else:
         return None
+    least_share = given.pop("least_share", None)
     device, array = given.pop("device", None), given.pop("array", None)
     if on_startup := given.pop("on_startup", None):
         device = on_startup[0] and on_startup
@@ -273,6 +296,7 @@ def _failure(message: list[_Part]) -> Failure | None:
         device=device and int(device[0]),
         listed=tuple(size for size in listed.values() if size is not None),
         lazy_context=lazy_context,
+        least_share=least_share and float(least_share[0]),
         **sizes,
     )
 

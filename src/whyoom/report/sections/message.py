@@ -15,6 +15,9 @@ from whyoom.report.blocks import (
 
 def failure(report: Report) -> Blocks:
     if (oom := report.oom) is None:
+        if report.source == "log":
+            yield Headline("The job did not end for lack of memory.", "warning")
+            yield Text(report.reason or "")
         return
     place = "the host" if oom.device == "host" else "the GPU" if oom.device is None else f"GPU {oom.device}"
     place += f" ({format_size(oom.capacity)})" if oom.capacity else ""
@@ -36,7 +39,8 @@ def cause(report: Report) -> Blocks:
 
 
 def card(report: Report) -> Blocks:
-    assert report.oom
+    if report.oom is None:
+        return
     device = next((each for each in report.devices if each.index == (report.oom.device or 0)), None)
     if device:
         yield Shares(device.shares, stacked=True)
@@ -44,6 +48,8 @@ def card(report: Report) -> Blocks:
 
 def further(report: Report) -> Blocks:
     """Other causes on the same card, then the other cards that failed with it."""
+    if not report.findings:
+        return
     main, *rest = report.findings
     alike = []
     for finding in rest:
