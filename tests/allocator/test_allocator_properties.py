@@ -9,7 +9,7 @@ import sys
 import pytest
 from allocator_steps import MIB, random_steps
 
-from whyoom.core.allocator import Allocator, Driver, Options, OutOfMemory, options_text
+from whyoom.core.allocator import Allocator, Driver, Options, OutOfMemory
 
 CAPACITY = 500 * MIB
 SETTINGS = [
@@ -144,13 +144,6 @@ def test_an_empty_request_and_a_bad_fraction_are_refused():
         make().malloc(0)
     with pytest.raises(ValueError, match=r"invalid fraction:1\.5"):
         make().set_fraction(1.5)
-
-
-def test_the_first_variable_that_is_set_wins():
-    environ = {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}
-    assert options_text({}) == ""
-    assert options_text(environ) == "expandable_segments:True"
-    assert options_text({**environ, "PYTORCH_CUDA_ALLOC_CONF": ""}) == ""
 
 
 def test_any_settings_text_gives_working_options_or_a_value_error():

@@ -34,7 +34,7 @@ def run_on(name, size=GIB, *, dtype="float32", op="mm", head=64, in_use=0):
         ("a100-80gb", {"op": "_scaled_dot_product_flash_attention", "head": 224}, "a30 h100", "l4 rtx5090"),
         ("h100", {"op": "_scaled_dot_product_cudnn_attention"}, "h200", "a100-80gb"),
         ("t4", {"op": "_scaled_dot_product_efficient_attention", "head": 30}, "t4 rtx2080ti", "l4"),
-        ("rtx3090", {"size": 10 * GIB, "in_use": 20 * GIB}, "rtx3090 rtx3060", "rtx3080"),
+        ("rtx3090", {"size": 10 * GIB, "in_use": 20 * GIB}, "a100-40gb", "rtx3090 rtx4090"),
     ],
 )
 def test_only_cards_that_the_run_speaks_for(ran_on, how, named, left_out):
@@ -49,8 +49,17 @@ def test_each_card_is_judged_as_a_run_on_it_would_be():
             assert (card in run_on("t4", size).fits_on) == (run_on(card, size).verdict == "fits"), (card, size)
 
 
+def test_a_card_that_failed_or_that_torch_has_no_kernels_for_is_not_named():
+    job = Job()
+    job.add(ev.BuiltFor, [75, 80, 90])
+    job.alloc(9 * GIB)
+    capture, small = job.capture(), replace(gpus.find("rtx4090"), capacity=8 * GIB, spread=0)
+    cards = set(analyse(replace(capture, header=replace(capture.header, cards=[small]))).fits_on)
+    assert cards >= {"t4", "l4", "h100"} and not cards & {"rtx4090", "v100-16gb", "rtx5090"}
+
+
 def test_the_line_names_well_known_cards():
-    assert "Cards that it fits: a10, l4, a10g, rtx4090, rtx3090, rtx5090 and" in " ".join(
+    assert "Cards that it fits: l4, a10g, a10, rtx4090, rtx3090, rtx5090 and" in " ".join(
         str(run_on("t4", 20 * GIB, dtype="bfloat16")).split()
     )
     assert "no card that it fits" in str(run_on("t4", 900 * GIB))

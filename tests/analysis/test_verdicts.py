@@ -1,7 +1,11 @@
+from dataclasses import replace
+
 import pytest
 from analysis.scripted import Job, training
 
+from whyoom.analysis import analyse
 from whyoom.core.capture import events as ev
+from whyoom.core.catalog import gpus, overheads
 from whyoom.core.units import GIB, MIB
 
 
@@ -131,3 +135,27 @@ def test_notes_about_operators_are_said_once():
     ):
         job.add(ev.Note, text)
     assert job.report().notes[:2] == ("No rule covers aten::cat, aten::sum.dim, so beware.", "Other.")
+
+
+@pytest.mark.parametrize(("mib", "verdict"), [(9500, "fits"), (9700, "tight"), (9800, "oom")])
+def test_between_the_totals_that_drivers_give_it_is_tight(mib, verdict):
+    job, card = Job(), gpus.find("rtx3080")  # 9,872 to 10,015 MiB
+    job.context(*overheads.context(card))
+    job.alloc(mib << 20)
+    capture = job.capture()
+    report = analyse(replace(capture, header=replace(capture.header, cards=[card])))
+    assert (report.verdict, report.oom is None) == (verdict, verdict != "oom")
+    assert ("May not fit" in str(report) and "--memory" in report.reason) == (verdict == "tight")
+
+
+@pytest.mark.parametrize(("workspace", "verdict"), [(0, "oom"), (4 * GIB, "tight")])
+def test_gaps_are_a_firm_failure_only_if_no_workspace_could_move_them(workspace, verdict):
+    job = Job()
+    if workspace:
+        job.free(job.alloc(workspace, "optional"))
+    job.free(job.alloc(6 * GIB))
+    job.alloc(GIB)  # which pins the large segment, unless the workspace left a smaller one
+    job.alloc(11 * GIB // 2)
+    report = job.report(10 * GIB)
+    assert report.verdict == verdict
+    assert "expandable_segments:True" in str(report)

@@ -16,7 +16,17 @@ MIB, GIB = 1 << 20, 1 << 30
 
 @pytest.mark.parametrize("name", ["rtx3080", "RTX 3080", "3080", "rtx-3080", " NVIDIA GeForce RTX 3080 ", "RTX_3080"])
 def test_any_spelling_finds_the_card(name):
-    assert gpus.find(name).capacity == 10015 * MIB
+    assert gpus.find(name).capacity == 9872 * MIB
+
+
+@pytest.mark.parametrize(
+    ("name", "offered"),
+    [("P40", None), ("p4", None), ("RTX A2000", None), ("a4500", None), ("rxt4090", "rtx4090"), ("h100x", "h100")],
+)
+def test_another_model_is_not_offered_as_a_spelling(name, offered):
+    with pytest.raises(whyoom.WhyoomError) as error:
+        gpus.find(name)
+    assert f"mean {offered}?" in str(error.value) if offered else "mean" not in str(error.value)
 
 
 def test_no_name_belongs_to_two_cards():
@@ -89,7 +99,7 @@ def test_gpus_lists_the_same_cards_in_both_forms(capsys):
     assert main(["gpus"]) == 0
     rows = capsys.readouterr().out.splitlines()
     assert [row.split()[0] for row in rows[1 : len(listed) + 1]] == [card["id"] for card in listed]
-    assert "9.78 GiB" in next(row for row in rows if row.startswith("rtx3080"))
+    assert "9.64 GiB" in next(row for row in rows if row.startswith("rtx3080"))
     assert max(map(len, rows)) <= 80
 
 

@@ -41,7 +41,7 @@ def test_closed_libraries_are_sized_or_doubted():
 def test_it_carries_on_past_a_failure_under_other_allocators(tmp_path, conf):
     script = """
         import torch
-        assert torch.cuda.mem_get_info()[1] == torch.cuda.get_device_properties(0).total_memory == 10015 << 20
+        assert torch.cuda.mem_get_info()[1] == torch.cuda.get_device_properties(0).total_memory == 9872 << 20
         kept = [torch.empty(30 << 30, dtype=torch.uint8, device="cuda") for _ in range(2)]
     """
     run = simulate(tmp_path, script, "--gpu", "rtx3080", *EXACT, env={"PYTORCH_CUDA_ALLOC_CONF": conf})
@@ -85,3 +85,31 @@ def test_a_child_that_is_forked_before_cuda_is_used_may_use_it(tmp_path):
     """
     run = simulate(tmp_path, script, "--gpu", "t4")
     assert (run.json["verdict"], run.json["devices"][0]["peak_allocated"]) == ("fits", 2**30), run
+
+
+def test_launches_options_and_a_lone_rank_are_as_on_a_real_card(tmp_path):
+    script = """
+        import os
+        os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"  # which only some versions read
+        import pytest, torch, torch.distributed as dist, triton, triton.language as tl
+
+        @triton.jit
+        def mark(out):
+            tl.store(out + tl.program_id(1), 1.0)
+
+        x = torch.empty(65_536, 1, 8, 32, device="cuda", dtype=torch.half)
+        mark[(1, 65_535)](x)
+        with pytest.raises(RuntimeError, match="invalid argument"):
+            mark[(1, 65_536)](x)
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
+            torch.nn.functional.scaled_dot_product_attention(x[1:], x[1:], x[1:])
+            with pytest.raises(RuntimeError, match="invalid configuration"):  # the batch is a dimension of its grid
+                torch.nn.functional.scaled_dot_product_attention(x, x, x)
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+        dist.all_reduce(torch.ones(8, device="cuda"))
+        print("FOUND", torch.cuda.max_memory_reserved())
+    """
+    run = simulate(tmp_path, script, "--full", "--gpu", "h100")
+    [device] = run.json["devices"]
+    assert device["peak_reserved"] == printed(run)
+    assert abs(device["processes"][0]["outside"] - 1322 * MIB) < 10 * MIB  # as measured on an H100

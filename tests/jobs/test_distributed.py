@@ -33,7 +33,7 @@ def test_collectives_carry_small_values_and_nccl_is_charged():
     assert run.stdout.count(" agrees") == 2, run
     for device in run.json["devices"]:
         [process] = device["processes"]
-        assert process["outside"] == 264 * MIB + 544_000_000 + 3_300_000_000 // 7  # with one peer in an all-to-all
+        assert process["outside"] == 264 * MIB + 171_703_552  # over PCIe, with one peer in an all-to-all
         assert device["peak_allocated"] // GIB == 4
     assert run.json["host"]["peak"] < 4 * GIB
 

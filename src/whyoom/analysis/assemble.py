@@ -122,10 +122,17 @@ def _report(timeline: Timeline, runs: list[Run], budget: int | None, unseen: lis
 
 def _why_tight(run: Run) -> str:
     spare = run.capacity - (run.needed or 0)
-    if spare < 0:
-        return "It fits by the luck of where its blocks land: with slightly more free memory it would fail."
-    if spare >= run.uncertainty:
-        return "It fits unless cuDNN's workspace, which is an estimate, leaves the free memory in pieces."
+    if -run.card.spread <= spare < 0:
+        lowest, highest = format_size(run.capacity), format_size(run.capacity + run.card.spread)
+        return (
+            f"This card has from {lowest} to {highest}, depending on its driver, and the need lies between. Give "
+            "--memory what torch.cuda.mem_get_info() shows as its total."
+        )
+    if spare < 0 or (run.hangs_on_luck and spare >= run.uncertainty):
+        safe = "Only a smaller job or a larger card makes it safe."
+        if run.fits_if(expandable=True, optional=True, capacity=run.capacity - run.uncertainty):
+            safe = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True makes it safe."
+        return f"Its tensors fit, but whether it runs hangs on the luck of where the gaps between them fall. {safe}"
     return f"It has {format_size(spare)} to spare, and the estimate may be off by {format_size(run.uncertainty)}."
 
 

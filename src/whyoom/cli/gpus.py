@@ -28,7 +28,8 @@ def main(arguments: list[str]) -> int:
                     card.id, card.name.removeprefix("NVIDIA ").removesuffix(" Server Edition"), *sizes, _compute(card)
                 )
             )
-        print("\nContext is an estimate, for each process. For another size, use --memory.")
+        print("\nMemory is the least that drivers give. For another size, use --memory.")
+        print("Context is an estimate, for each process.")
     return 0
 
 
@@ -37,6 +38,7 @@ def _entry(card: Card) -> dict[str, object]:
         "id": card.id,
         "name": card.name,
         "capacity": card.capacity,
+        "highest_capacity": card.capacity + card.spread,
         "context": overheads.context(card)[0],
         "compute_capability": _compute(card),
         "sms": card.sms,

@@ -84,7 +84,7 @@ def test_queries_describe_the_card():
     assert torch.cuda.is_bf16_supported()
     assert torch.backends.cudnn.is_available() and torch.backends.cudnn.version()
     free, total = torch.cuda.mem_get_info()
-    assert total == torch.cuda.get_device_properties(0).total_memory == 10015 << 20
+    assert total == torch.cuda.get_device_properties(0).total_memory == 9872 << 20
     assert total - free == torch.cuda.memory_reserved()
     with pytest.raises(RuntimeError, match="invalid device ordinal"):
         torch.zeros(1, device="cuda:1")

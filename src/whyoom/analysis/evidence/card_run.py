@@ -9,6 +9,7 @@ from typing import Any
 from whyoom.analysis.evidence import attribution, cuts, roles
 from whyoom.analysis.replay import forecast
 from whyoom.analysis.replay.card import Conditions, Failure, Replayer
+from whyoom.analysis.replay.luck import other_outcomes
 from whyoom.analysis.replay.needed import needed
 from whyoom.analysis.replay.phases import Phases
 from whyoom.analysis.replay.timeline import UNKNOWN_SITE, Place, Request, Timeline, Track
@@ -40,11 +41,22 @@ class Run:
         self._judged = self._replayer.replay(self._conditions)
         self.failure: Failure | None = self._judged.failure
         self.result = self._judged  # the replay whose peaks are shown
-        self.workspace_tips_it = False
-        if self._largest_optional and not self.failure and not self._conditions.optional:
+        self.hangs_on_luck = False  # replays that are as likely as each other disagree
+        if self.basis == "modelled" and not track.refusals:
+            self._try_its_luck()
+
+    def _try_its_luck(self) -> None:
+        spread, has_workspaces = self.card.spread, bool(self._largest_optional)
+        others = other_outcomes(self._replayer, self._conditions, spread, has_workspaces)
+        if self.failure:
+            may_fit = self._judged.peak.allocated + self.card.in_use <= self.capacity + spread
+            if lucky := may_fit and next((each for each in others if not each.failure), None):
+                self.failure, self.result, self.hangs_on_luck = None, lucky, True
+        elif has_workspaces:
             fuller = self._replayer.replay(replace(self._conditions, optional=True, carry_on=False))
-            self.workspace_tips_it = fuller.failure is not None
             self.result = self._judged if fuller.failure else fuller
+            is_near = fuller.pressed or fuller.peak_total + 2 * self._largest_optional > self.capacity
+            self.hangs_on_luck = bool(fuller.failure) or (is_near and any(each.failure for each in others))
 
     def fits_if(self, **changes: Any) -> bool:
         """Replay the same requests with some `Conditions` changed."""
@@ -79,7 +91,9 @@ class Run:
     def failing_step(self) -> int | None:
         """Of the loop, when the failure lies beyond what was run."""
         so_far = self._needed_so_far
-        if self.forecast is None or self.failure or so_far is None or so_far + self.to_come <= self.capacity:
+        if self.forecast is None or self.failure or so_far is None:
+            return None
+        if so_far + self.to_come <= self.capacity + self.card.spread:
             return None
         beside_tensors = min(so_far, self.capacity) - self._judged.peak.allocated
         if self.to_come < so_far - self.capacity:  # it fits by luck, and hardly grows
@@ -94,7 +108,7 @@ class Run:
             failed=bool(self.failure or self.failing_step or self.needed is None),
             spare=self.capacity - (self.needed or 0),
             uncertainty=outside + min(self._largest_optional, _WORKSPACE_DOUBT) + skipped_steps,
-            fragile=self.workspace_tips_it,
+            fragile=self.hangs_on_luck,
         )
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from whyoom.analysis.causes.runs import kernel_stack
 from whyoom.analysis.evidence.card_run import Run
-from whyoom.core.capture.events import Card, KernelStack
+from whyoom.core.capture.events import BuiltFor, Card, KernelStack
 from whyoom.core.catalog import gpus, overheads, stacks
 
 _AMPERE, _ADA = (8, 0), (8, 9)
@@ -13,7 +13,7 @@ _WIDE_HEAD = 192  # past this, flash attention's backward needs more shared memo
 
 
 def with_room(runs: Sequence[Run]) -> tuple[str, ...]:
-    """Their ids, the smallest first. Each is taken to be otherwise empty."""
+    """Their ids, the smallest first. Other programs are taken to hold as much of each as of this one."""
     if any(run.needed is None or any(request.refused for request in run.requests) for run in runs):
         return ()
     used = [_Job(run) for run in runs if run.track.end]
@@ -32,12 +32,15 @@ class _Job:
         self._types = {request.shape.dtype for request in run.requests if request.shape}
         self._attention = [request for request in run.requests if "attention" in request.site.op]
         self._heads = {each.shape.dims[3] for each in self._attention if each.shape and len(each.shape.dims) == 4}
+        self._builds = [each.architectures for process in run.processes for each in process.said(BuiltFor)]
         self._workspaces = [request for request in run.requests if request.site.origin == "workspace"]
 
     def fits(self, card: Card) -> bool:
         run = self._run
-        if card.id == run.card.id and card.capacity == run.capacity and not run.card.in_use:
+        if card.id == run.card.id:
             return run.verdict == "fits" and self._need(card) <= card.capacity
+        if not all(gpus.has_kernels(card, built) for built in self._builds):
+            return False
         return self._runs_alike(card.capability) and self._need(card) <= card.capacity
 
     def _runs_alike(self, other: tuple[int, int]) -> bool:
@@ -56,13 +59,16 @@ class _Job:
 
     def _need(self, card: Card) -> int:
         run = self._run
-        need = (run.needed or 0) - run.card.in_use + run.uncertainty + self._stacks(card)
+        need = (run.needed or 0) + run.uncertainty + self._stacks(card)
         if card.id == run.card.id:
             return need
         (size, doubt), (size_here, _) = overheads.context(card), overheads.context(run.card)
         for held in run.result.peak_outside.values():
             if held.kind == "context" and (held.uncertainty or held.basis == "measured"):  # else the user gave it
                 need += size - size_here + doubt - held.uncertainty
+            elif held.kind == "nccl":
+                scale = overheads.communicator(card, 2) / overheads.communicator(run.card, 2)
+                need += round((held.size + held.uncertainty) * (scale - 1))
         if card.capability[0] >= 9 > self._ran_on[0]:
             need += sum(each.slots * max(0, overheads.blas_workspace(card) - each.size) for each in self._workspaces)
         if card.capability != self._ran_on:  # another fused attention, or other tiles, has other scratch

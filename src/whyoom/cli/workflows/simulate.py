@@ -75,7 +75,7 @@ def once(argv: list[str], options: Options, **how: Any) -> running.Result:
 def _card(named: Card | None, options: Options) -> Card:
     card = named or gpus.find(gpus.DEFAULT)
     if capacity := options.size("memory"):
-        card = dataclasses.replace(card, capacity=capacity)
+        card = dataclasses.replace(card, capacity=capacity, spread=0)
         if options.gpu is None:  # a size alone names no model
             card = dataclasses.replace(card, id=None, name="GPU")
     in_use = options.size("in_use") or 0

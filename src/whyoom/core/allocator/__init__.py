@@ -4,6 +4,6 @@ from whyoom.core.allocator.blocks import Block
 from whyoom.core.allocator.caching import Allocator
 from whyoom.core.allocator.driver import Driver
 from whyoom.core.allocator.oom import OutOfMemory
-from whyoom.core.allocator.options import Options, options_text
+from whyoom.core.allocator.options import Options
 
-__all__ = ["Allocator", "Block", "Driver", "Options", "OutOfMemory", "options_text"]
+__all__ = ["Allocator", "Block", "Driver", "Options", "OutOfMemory"]

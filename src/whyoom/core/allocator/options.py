@@ -1,7 +1,7 @@
 """The settings in PYTORCH_CUDA_ALLOC_CONF, and the sizes that follow from them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from whyoom.core.units import MIB
@@ -13,7 +13,6 @@ UNLIMITED = (1 << 64) - 1
 
 _SMALLEST_UNSHARED = 10 * MIB  # from here on, a request gets a segment of its own size
 _BANDS = 16  # powers of two from 1 MiB, each with its own number of divisions
-_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 # These concern locking, graph capture or host memory, so they are checked and have no effect.
 _INERT_FLAGS = (
@@ -32,11 +31,6 @@ _RESERVES = ("expandable_segments_reserve", "expandable_segments_reserve_by_clas
 
 def round_up(size: int, step: int) -> int:
     return -(-size // step) * step
-
-
-def options_text(environ: Mapping[str, str]) -> str:
-    """The first of torch's variables that is set, even to nothing. They are never merged."""
-    return next((environ[name] for name in _VARIABLES if name in environ), "")
 
 
 @dataclass(frozen=True)

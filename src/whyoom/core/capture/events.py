@@ -34,6 +34,7 @@ class Card:
     sms: int
     threads_per_sm: int
     in_use: int = 0  # held by other programs
+    spread: int = 0  # how much more capacity it has under some drivers
 
 
 @dataclass(frozen=True)
@@ -191,6 +192,13 @@ class Simulated(NamedTuple):
     time: int
     engine: str | None = None
     torch: str | None = None  # its version
+
+
+class BuiltFor(NamedTuple):
+    """The cards that the process's torch has kernels for: 86 for compute capability 8.6."""
+
+    time: int
+    architectures: list[int]
 
 
 class OptimizerMade(NamedTuple):
@@ -420,7 +428,7 @@ Event = (
     | Outside | Phase | Note | Doubt | Fact | Crashed | Ended | Outcome
     | PoolReleased
     | Simulated | OptimizerMade | Knob | Holder | KernelStack | Measured | Refusal | Unwritten | HostUse | HostGrowth
-    | Callers | Module | Shortened | Forced | Growth | SkippedPeak | Blocked
+    | Callers | Module | Shortened | Forced | Growth | SkippedPeak | Blocked | BuiltFor
 )  # fmt: skip
 
 # The first item of each line in the file: "empty-cache" for EmptyCache. The two frequent ones are short.

@@ -32,9 +32,10 @@ def find(name: str) -> Card:
         return _one_size(name, by_name[key])
     import difflib  # here, like subprocess below, since `explain` answers sooner without them
 
-    model = re.search(r"\d{3,}", key)  # a 3080 Ti is nearer to a 3080 than to a 2080 Ti
-    alike = [other for other in by_name if model and model[0] in other] or list(by_name)
-    near = difflib.get_close_matches(key, alike, n=1) or [other for other in by_name if key and key in other]
+    # A model's letter and number are no slip: a P40 is not an L40, nor an A2000 an RTX 2000.
+    model = re.search(r"(?:^|(?<=rtx))[a-z]\d+|\d{4}", key)
+    alike = [other for other in by_name if not model or re.search(rf"{model[0]}(?!\d{{1,2}}(?:$|[^\dg]))", other)]
+    near = difflib.get_close_matches(key, alike, n=1) or [other for other in alike if key and key in other]
     suggestion = f" Did you mean {by_name[near[0]][0].id}?" if near else ""
     raise WhyoomError(f"Unknown card {name!r}.{suggestion} `whyoom gpus` lists the cards; --memory SIZE sets any size.")
 
@@ -42,6 +43,11 @@ def find(name: str) -> Card:
 def caveat(card: Card) -> str | None:
     """What is doubtful about this card's figures."""
     return next((row.get("caveat") for row in _rows() if row["id"] == card.id), None)
+
+
+def has_kernels(card: Card, architectures: list[int]) -> bool:
+    """Code for an architecture runs on the later ones of its major version."""
+    return any((card.capability[0], 0) <= divmod(each, 10) <= card.capability for each in architectures)
 
 
 def local() -> Card | None:
@@ -125,7 +131,10 @@ def _key(name: str) -> str:
 
 def _card(row: dict[str, Any]) -> Card:
     capability = _capability(row["compute_capability"])
-    return Card(row["id"], row["name"], row["total_mib"] * MIB, capability, row["sms"], row["max_threads_per_sm"])
+    lowest, highest = row["total_mib"] * MIB, row.get("highest_mib", row["total_mib"]) * MIB
+    return Card(
+        row["id"], row["name"], lowest, capability, row["sms"], row["max_threads_per_sm"], spread=highest - lowest
+    )
 
 
 def _capability(version: str) -> tuple[int, int]:

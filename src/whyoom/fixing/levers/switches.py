@@ -14,7 +14,7 @@ from whyoom.fixing.paper import Effect, Part
 from whyoom.fixing.scene import Scene
 from whyoom.fixing.source import Source, keyword, last_name
 
-_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+_VARIABLE = "PYTORCH_CUDA_ALLOC_CONF"  # which every version reads, and prefers
 _FUSED = ("Adam", "AdamW")
 _FOREACH = (*_FUSED, "SGD", "RMSprop", "Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam")
 
@@ -65,11 +65,10 @@ def _expandable(scene: Scene) -> Lever | None:
     has_them = os.name == "posix" and "microsoft" not in platform.release().lower()  # not on Windows or WSL
     if not has_them or any("expandable_segments:True" in each or "cudaMallocAsync" in each for each in options):
         return None
-    name = _VARIABLES[_VARIABLES[0] not in os.environ]
     value = ",".join(filter(None, [*options[-1:], "expandable_segments:True"]))
     text = "Turn on expandable segments, which leave few gaps between tensors."
-    step = Step(value, text, Effect(packs=True), settings.variable(scene, name, value), 3 * EDIT)
-    return Lever(f"env:{name}", [step])
+    step = Step(value, text, Effect(packs=True), settings.variable(scene, _VARIABLE, value), 3 * EDIT)
+    return Lever(f"env:{_VARIABLE}", [step])
 
 
 @where_spellable

@@ -27,6 +27,8 @@ def verdict(report: Report) -> Blocks:
         yield Headline(opening.rpartition(" ")[0] + ".", tone)
     for device, _ in cards.alike(report):
         opening, tone = _OPENINGS[device.verdict if by_host or len(report.devices) > 1 else report.verdict]
+        if opening == _OPENINGS["tight"][0] and (device.needed or 0) > (device.capacity or 0):
+            opening = "May not fit on"
         yield Headline(f"{opening} {card_name(report, device)}{_capacity(device)}.", tone, _need(report, device))
     if report.oom:
         yield Text(_failure(report.oom))

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from whyoom.core.capture.events import Outside
+from whyoom.core.capture.events import BuiltFor, Outside
+from whyoom.core.catalog import gpus
 from whyoom.runtime.device import library, properties
 from whyoom.runtime.device.library import state
 from whyoom.runtime.observe import sites
@@ -63,14 +64,14 @@ def install() -> None:
 def choose_kernels() -> None:
     """Only once CUDA is in use: after this question, torch refuses CUDA to a forked child."""
     built = allocator.built_for()
+    session.write(BuiltFor, built)
     state.architecture = max((each for each in built if each <= state.architecture), default=built[0])
 
 
 def device(index: int) -> Device:
     if index not in opened:
         opened[index] = Device(index)
-        card = opened[index].card
-        if not (card.capability[0], 0) <= divmod(state.architecture, 10) <= card.capability:
+        if not gpus.has_kernels(card := opened[index].card, allocator.built_for()):
             session.note(f"This build of torch has no kernels for the {card.name}. The real run needs one that has.")
         opened[index].hold("context", session.settings.context, session.settings.context_uncertainty)
     return opened[index]

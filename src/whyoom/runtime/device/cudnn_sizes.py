@@ -8,10 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from whyoom.core.units import GIB, KIB, MIB
+from whyoom.core.units import KIB, MIB
 from whyoom.runtime.values.recurrent import GATES, Network
 
-_LARGEST_ESTIMATE = GIB  # for a convolution
 _SPARE = 256  # bytes at the end of attention's workspace
 _PER_CELL = 8 * MIB  # of workspace, for each layer and direction
 _KEPT = {1: 1, 3: 6, 4: 5}  # by gates: values in the reserve for each hidden unit
@@ -27,7 +26,7 @@ def convolution_workspace(operands: int, weight: Tensor, groups: int, channels_l
     """
     if weight.shape[1] == 1 and groups > 1:
         return 0
-    return min(weight.nbytes if channels_last else operands, _LARGEST_ESTIMATE)
+    return weight.nbytes if channels_last else operands
 
 
 def attention_rest(query: Tensor, key: Tensor, value: Tensor) -> int:

@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
-from whyoom.core.allocator import options_text
 from whyoom.core.capture.events import Configure, EmptyCache, Fraction
 from whyoom.core.settings import FLUSH_SECONDS
 from whyoom.runtime.device import books, cards, library, pools
 from whyoom.runtime.observe import sites
 from whyoom.runtime.process import patches, session
+from whyoom.runtime.process.torch_compat import allocator_options
 from whyoom.runtime.process.torch_compat.operators import C, cuda
 from whyoom.runtime.values import lock
 
@@ -84,10 +84,10 @@ def _start() -> None:
 
     cards.choose_kernels()
     library.state.uncached = os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0"
-    if text := options_text(os.environ):
-        _configured(text)
     if (backend := cuda.get_allocator_backend()) == "native":
         C._cuda_attach_out_of_memory_observer(_refused)
+        if text := allocator_options.in_force():
+            _configured(text)
     else:
         session.note(f"The allocator backend {backend} was simulated as PyTorch's native one.")
     calls.install()

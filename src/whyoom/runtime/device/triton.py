@@ -14,6 +14,7 @@ from whyoom.runtime.values import arguments, lock
 
 _REGISTERS, _THREADS = 32, 1024
 # By their numbers in CUDA.
+_GRID = (5, 6, 7)
 _ATTRIBUTES = {
     "max_shared_mem": 97, "max_num_regs": 12, "multiprocessor_count": 16, "warpSize": 10,
     "sm_clock_rate": 13, "mem_clock_rate": 36, "mem_bus_width": 37,
@@ -57,6 +58,9 @@ class _Stubs:
         return patches.ignore
 
     def launch(self, *args: Any) -> None:
+        grid = args[:3]
+        if all(grid) and any(size > state.attributes[limit] for size, limit in zip(grid, _GRID, strict=True)):
+            raise RuntimeError(f"Triton Error [CUDA]: invalid argument (the grid {grid} is larger than CUDA allows)")
         with lock:
             for tensor in arguments.tensors_in(args):
                 if memory := books.locate(tensor):

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from whyoom.core.catalog import overheads
 from whyoom.core.units import format_size
 from whyoom.runtime.device import meter
 from whyoom.runtime.process import patches, session
@@ -13,15 +14,6 @@ from whyoom.runtime.process.patches import ignore, provide
 from whyoom.runtime.process.torch_compat.operators import C, cuda
 
 VERSION = (2, 28, 9)
-
-# From reports on A100s with NVLink (NVIDIA/nccl#964). Other machines have shown up to 1.6 GB (NVIDIA/nccl#864).
-_TWO_RANKS, _MORE_RANKS = 544_000_000, 688_000_000
-# The first all-to-all connects every pair: 3.3 GB more among eight H100s (NVIDIA/nccl#1685).
-_EACH_PEER, _MOST_PEERS = 3_300_000_000 // 7, 7
-_ESTIMATE = (
-    f"NCCL's buffers are an estimate (about {format_size(_MORE_RANKS)} on each card for each group), and vary widely "
-    "with how the cards are linked. --overhead replaces it, along with the context."
-)
 
 _backends: dict[str, Any] = {}  # by group name; C++ keeps only the compiled half of each alive
 _buffers: dict[tuple[str, int], int] = {}  # by group name and device
@@ -47,22 +39,25 @@ def serves(group_name: str) -> bool:
     return group_name in _backends
 
 
-def connect(name: str, index: int, ranks: int) -> None:
+def connect(name: str, index: int, ranks: int, *, all_pairs: bool = False) -> None:
     """A communicator is made at a group's first collective on a device. --overhead covers all such memory."""
     if (name, index) not in _buffers:
-        size = 0 if ranks < 2 or not session.settings.context_uncertainty else _TWO_RANKS if ranks == 2 else _MORE_RANKS
-        _buffers[name, index] = size
+        _buffers[name, index] = 0
         cuda.synchronize(index)  # it creates the context
-        if size:
-            session.note(_ESTIMATE)
-            _charge(index)
+    size = overheads.communicator(session.settings.cards[0], ranks, all_pairs=all_pairs)
+    if session.settings.context_uncertainty and size > _buffers[name, index]:
+        _buffers[name, index] = size
+        session.note(
+            f"NCCL's buffers are an estimate ({format_size(size)} on each card for a group"
+            f"{' that makes an all-to-all' * all_pairs}), and vary widely with how the cards are linked. "
+            "--overhead replaces it, along with the context."
+        )
+        _charge(index)
 
 
 def connect_all_pairs(name: str, index: int, ranks: int) -> None:
-    if _buffers.get((name, index)) in (_TWO_RANKS, _MORE_RANKS):
-        _buffers[name, index] += _EACH_PEER * min(ranks - 1, _MOST_PEERS)
-        session.note("NCCL's estimate includes the buffers of an all-to-all, from one public report.")
-        _charge(index)
+    if (name, index) in _buffers:
+        connect(name, index, ranks, all_pairs=True)
 
 
 def device_in_use(name: str) -> int | None:

@@ -16,7 +16,10 @@ static char has_context[MAX_DEVICES];
 int fail(int error) { return last_error = error; }
 API int cudaPeekAtLastError(void) { return last_error; }
 API int cudaGetLastError(void) { int error = last_error; last_error = 0; return error; }
-API int cuGetErrorString(int error, const char **text) { *text = "not simulated by whyoom"; return 0; }
+API int cuGetErrorString(int error, const char **text) {
+  *text = error == INVALID_VALUE ? "invalid argument" : "not simulated by whyoom";
+  return 0;
+}
 API int cuGetErrorName(int error, const char **text) { return cuGetErrorString(error, text); }
 
 void *new_handle(void) {

@@ -5,6 +5,7 @@
 #define SLOTS 65536 /* for kernels that were launched */
 
 struct dim3 { unsigned x, y, z; };
+struct shape { struct dim3 grid, block; size_t shared; };
 struct kernel { const void *function; const char *name; };
 
 static struct kernel *kernels;
@@ -62,7 +63,37 @@ static void log_pointers(void **arguments) {
   }
 }
 
-static int launch(const void *function, void **arguments) {
+/* What the driver checks, against the card's attributes. An empty grid passes, since a stand-in count may have made it. */
+enum limit { THREADS_PER_BLOCK = 1, BLOCK_X = 2, GRID_X = 5, SHARED_PER_BLOCK = 97 };
+
+static int exceeds(struct dim3 size, enum limit first) {
+  const uint32_t *most = (uint32_t *)state.attributes + first;
+  return size.x > most[0] || size.y > most[1] || size.z > most[2];
+}
+
+static int is_too_large(struct shape shape) {
+  return exceeds(shape.grid, GRID_X) || exceeds(shape.block, BLOCK_X) ||
+         (int64_t)shape.block.x * shape.block.y * shape.block.z > state.attributes[THREADS_PER_BLOCK] ||
+         shape.shared > (size_t)state.attributes[SHARED_PER_BLOCK];
+}
+
+/* `kernel<<<grid, block>>>(...)` pushes its shape, and the kernel's stub pops it. Its arguments may launch in between. */
+#define DEEPEST 8
+static __thread struct { struct shape shape; void *stream; } pushed[DEEPEST];
+static __thread unsigned depth;
+
+API int __cudaPushCallConfiguration(struct dim3 grid, struct dim3 block, size_t shared, void *stream) {
+  pushed[depth % DEEPEST].shape = (struct shape){grid, block, shared}, pushed[depth++ % DEEPEST].stream = stream;
+  return 0;
+}
+API int __cudaPopCallConfiguration(struct dim3 *grid, struct dim3 *block, size_t *shared, void **stream) {
+  struct shape shape = pushed[--depth % DEEPEST].shape;
+  *grid = shape.grid, *block = shape.block, *shared = shape.shared, *stream = pushed[depth % DEEPEST].stream;
+  return 0;
+}
+
+static int launch(const void *function, struct shape shape, void **arguments) {
+  if (is_too_large(shape)) return fail(INVALID_CONFIGURATION);
   if (is_pytorch((void *)function)) return 0;
   open_context(), state.launches++;
   if (is_first_launch(function, device)) {
@@ -74,18 +105,25 @@ static int launch(const void *function, void **arguments) {
 }
 
 #define LAUNCH(name) \
-  API int name(const void *function, struct dim3 grid, struct dim3 block, void **arguments) { return launch(function, arguments); }
+  API int name(const void *function, struct dim3 grid, struct dim3 block, void **arguments, size_t shared) { \
+    return launch(function, (struct shape){grid, block, shared}, arguments); \
+  }
 LAUNCH(cudaLaunchKernel) LAUNCH(__cudaLaunchKernel) LAUNCH(cudaLaunchCooperativeKernel)
-API int cudaLaunchKernelExC(void *configuration, const void *function, void **arguments) { return launch(function, arguments); }
-API int cuLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
-                       unsigned shared, void *stream, void **arguments) {
-  if (!is_pytorch(CALLER)) log_pointers(arguments);
+API int cudaLaunchKernelExC(struct shape *shape, const void *function, void **arguments) { return launch(function, *shape, arguments); }
+
+static int launch_by_driver(const unsigned *sizes, void **arguments, void *caller) {
+  struct shape shape = {{sizes[0], sizes[1], sizes[2]}, {sizes[3], sizes[4], sizes[5]}, sizes[6]};
+  if (is_too_large(shape)) return INVALID_VALUE;
+  if (!is_pytorch(caller)) log_pointers(arguments);
   return 0;
 }
-API int cuLaunchKernelEx(void *configuration, void *function, void **arguments) {
-  if (!is_pytorch(CALLER)) log_pointers(arguments);
-  return 0;
-}
+#define LAUNCH_BY_DRIVER(name) \
+  API int name(void *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, \
+               unsigned shared, void *stream, void **arguments) { \
+    return launch_by_driver((unsigned[]){gx, gy, gz, bx, by, bz, shared}, arguments, CALLER); \
+  }
+LAUNCH_BY_DRIVER(cuLaunchKernel) LAUNCH_BY_DRIVER(cuLaunchCooperativeKernel)
+API int cuLaunchKernelEx(unsigned *sizes, void *function, void **arguments) { return launch_by_driver(sizes, arguments, CALLER); }
 
 /* ---- What host code asks about a kernel. CUB picks its tuning by the architecture that it was built for. ---- */
 

@@ -14,7 +14,8 @@
 #define CALLER __builtin_return_address(0)
 #define MAX_DEVICES 64
 
-enum status { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, NOT_FOUND = 500 };
+enum status { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_CONFIGURATION = 9, NO_DEVICE = 100, INVALID_DEVICE = 101,
+              NOT_FOUND = 500 };
 
 enum kind {
   ALLOCATED, /* a block: address, bytes asked for, stream */

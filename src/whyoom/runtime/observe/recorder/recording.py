@@ -6,7 +6,6 @@ beginning with what the ring holds.
 """
 
 import _thread
-import os
 import sys
 import threading
 import time
@@ -16,7 +15,6 @@ from typing import cast
 
 import torch
 
-from whyoom.core.allocator import options_text
 from whyoom.core.capture import events as ev
 from whyoom.core.catalog import overheads
 from whyoom.runtime.observe import holders, modules
@@ -33,7 +31,7 @@ from whyoom.runtime.process import frames, session
 from whyoom.runtime.process.frames import Line
 from whyoom.runtime.process.output import RecordingWriter
 from whyoom.runtime.process.safety import guarded
-from whyoom.runtime.process.torch_compat import observing
+from whyoom.runtime.process.torch_compat import allocator_options, observing
 from whyoom.runtime.process.torch_compat.allocator_history import RING, History
 
 _POLL_SECONDS = 0.1
@@ -71,8 +69,8 @@ class Recording:
         self._options = ""
 
     def start(self) -> None:
+        self._configure(allocator_options.in_force())
         self.history.start()
-        self._configure(options_text(os.environ))
         self._out.order = self._order
         self._wake()
         _thread.start_new_thread(self._keep_polling, ())  # bare, so that the script does not find it
