@@ -87,9 +87,9 @@ def test_a_later_crash_is_not_blamed_on_a_refusal_that_was_survived():
 def test_an_optional_workspace_shows_where_there_is_room_and_never_fails_a_job():
     job = holding(6 * GIB)
     job.free(job.alloc(5 * GIB, "optional"))
-    small, large = job.report(10 * GIB).devices[0], job.report(20 * GIB).devices[0]
+    small, large = job.report(13 * GIB // 2).devices[0], job.report(20 * GIB).devices[0]
     assert (small.verdict, small.needed, small.by_role.workspace) == ("fits", 6 * GIB, 0)
-    assert (large.needed, large.by_role.workspace) == (6 * GIB, 5 * GIB)
+    assert (large.needed, large.by_role.workspace) == (6 * GIB, GIB)  # which is the most that is shown
     assert 0 < small.uncertainty < GIB // 4
 
 

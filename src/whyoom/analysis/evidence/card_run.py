@@ -15,11 +15,12 @@ from whyoom.analysis.replay.phases import Phases
 from whyoom.analysis.replay.timeline import UNKNOWN_SITE, Place, Request, Timeline, Track
 from whyoom.analysis.verdict import Seen, judge, total_bound
 from whyoom.core.capture.events import Site
-from whyoom.core.units import MIB
+from whyoom.core.units import GIB, MIB
 from whyoom.report import Basis, Doubt, Tensors, Verdict
 
 # cuDNN falls back to plans with little or no workspace when memory is short, so only this much of one is in doubt.
 _WORKSPACE_DOUBT = 64 * MIB
+_LARGEST_SHOWN = GIB  # of an estimated workspace in the peaks, which a guess should not swamp
 
 
 class Run:
@@ -34,6 +35,7 @@ class Run:
         self.forecast = forecast.of(track, self.processes)
         self.to_come = self.forecast.extra if self.forecast else 0
         self._largest_optional = max((request.size for request in self.requests if request.optional), default=0)
+        self.guessed_workspace = self._largest_optional if self.basis == "modelled" else 0
         self._replayer = Replayer(track)
         # An estimated workspace must not decide the verdict, so the replay that does leaves those out. But a script
         # that met refusals and adapted to them has to be replayed as it ran.
@@ -42,18 +44,19 @@ class Run:
         self.failure: Failure | None = self._judged.failure
         self.result = self._judged  # the replay whose peaks are shown
         self.hangs_on_luck = False  # replays that are as likely as each other disagree
-        if self.basis == "modelled" and not track.refusals:
+        if not track.refusals:
             self._try_its_luck()
 
     def _try_its_luck(self) -> None:
-        spread, has_workspaces = self.card.spread, bool(self._largest_optional)
-        others = other_outcomes(self._replayer, self._conditions, spread, has_workspaces)
+        spread, guessed = self.card.spread, self.guessed_workspace
+        others = other_outcomes(self._replayer, self._conditions, spread, guessed)
         if self.failure:
             may_fit = self._judged.peak.allocated + self.card.in_use <= self.capacity + spread
             if lucky := may_fit and next((each for each in others if not each.failure), None):
                 self.failure, self.result, self.hangs_on_luck = None, lucky, True
-        elif has_workspaces:
-            fuller = self._replayer.replay(replace(self._conditions, optional=True, carry_on=False))
+        elif self._largest_optional:
+            shown = replace(self._conditions, optional=True, ceiling=_LARGEST_SHOWN if guessed else 0, carry_on=False)
+            fuller = self._replayer.replay(shown)
             self.result = self._judged if fuller.failure else fuller
             is_near = fuller.pressed or fuller.peak_total + 2 * self._largest_optional > self.capacity
             self.hangs_on_luck = bool(fuller.failure) or (is_near and any(each.failure for each in others))

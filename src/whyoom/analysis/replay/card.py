@@ -18,11 +18,10 @@ from whyoom.analysis.replay.pieces import Step, cut, start_of_climb
 from whyoom.analysis.replay.timeline import UNKNOWN_SITE, Control, Process, Request, Track
 from whyoom.core.allocator import Allocator, Block, Driver, Options, OutOfMemory
 from whyoom.core.capture import events as ev
-from whyoom.core.units import GIB
 
 _OPS_PER_COPIED_BLOCK = 20  # a bookmark pays when it saves more than this
-_WORKSPACE_SCALES = (0, 0, 0.5, 1, 1, 2)  # real plans mostly take none or the estimate, and now and then more
-_LARGEST_SHOWN = GIB  # of a workspace in the peaks, which a guess should not swamp
+# Real plans mostly take none or the estimate. Now and then one asks for more than there is, which flushes the cache.
+_WORKSPACE_SCALES = (0, 0, 0.5, 1, 1, 2, 1000)
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,8 @@ class Conditions:
     capacity: int
     in_use: int = 0  # by other programs
     optional: bool = False  # whether optional workspaces are asked for
-    draw: int = 0  # which seeded guess at their sizes is taken; 0 is the one that peaks show
+    draw: int = 0  # which seeded guess at their sizes is taken; 0 takes them as captured
+    ceiling: int = 0  # on those as captured, if any
     capped: bool = True  # whether memory fractions hold
     expandable: bool = False  # as if every process had expandable segments on
     carry_on: bool = False  # past a failure, as on a card that grows just enough
@@ -100,17 +100,17 @@ class Replayer:
         self.track = track
         self.pieces, self.order = cut(track)
         self.climb = start_of_climb(self.pieces, self.order)
-        self.bookmarks: dict[tuple[int, bool, int], _Bookmark] = {}  # at `climb`, by `in_use` and the workspaces
+        self.bookmarks: dict[tuple[int, ...], _Bookmark] = {}  # at `climb`, by `in_use` and the workspaces
 
     def replay(self, conditions: Conditions) -> Result:
         return Replaying(self, conditions).run()
 
 
 @lru_cache(4096)
-def _workspace(estimate: int, draw: int) -> int:
+def _workspace(estimate: int, draw: int, ceiling: int) -> int:
     """The same each time, since cuDNN keeps the plan that it chose for a shape."""
     if not draw:
-        return min(estimate, _LARGEST_SHOWN)
+        return min(estimate, ceiling or estimate)
     return int(estimate * Random(estimate << 8 | draw).choice(_WORKSPACE_SCALES))
 
 
@@ -157,7 +157,7 @@ class Replaying:
 
     def run(self) -> Result:
         replayer, conditions = self._replayer, self._conditions
-        key = conditions.in_use, conditions.optional, conditions.draw
+        key = conditions.in_use, conditions.optional, conditions.draw, conditions.ceiling
         bookmark = None if conditions.expandable else replayer.bookmarks.get(key)
         if bookmark and bookmark.used <= conditions.capacity:
             self._resume(bookmark)
@@ -244,7 +244,8 @@ class Replaying:
     def _execute(self, ops: tuple[int, ...], start: int) -> None:
         result, slots, blocks, allocated = self._result, self._slots, self._blocks, self._allocated
         allocators, placements, most = result.allocators, result.placements, result.peak.allocated
-        optional, draw, uncapped = self._conditions.optional, self._conditions.draw, not self._conditions.capped
+        optional, uncapped = self._conditions.optional, not self._conditions.capped
+        draw, ceiling = self._conditions.draw, self._conditions.ceiling
         result.work += len(ops)
         for position, op in enumerate(ops, start):
             if op < 0:
@@ -258,7 +259,7 @@ class Replaying:
                 self._control(request, position)
                 continue
             block = None
-            if wanted := _workspace(request.size, draw) * optional if request.optional else request.size:
+            if wanted := _workspace(request.size, draw, ceiling) * optional if request.optional else request.size:
                 allocator = allocators.get(request.process) or self._allocator(request.process)
                 if request.refused:  # in the run itself, whatever this replay would make of it
                     self._refused(request, position)

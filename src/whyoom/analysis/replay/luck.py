@@ -13,13 +13,19 @@ _DRAWS = 12
 _PATIENCE = 1_500_000  # ops, about two seconds
 
 
-def other_outcomes(replayer: Replayer, card: Conditions, spread: int, workspaces: bool) -> Iterator[Result]:
-    """Lazily, the likeliest first. `spread` is how much more capacity the card may have."""
+def stranded(capacity: int, workspace: int) -> int:
+    """What a lasting tensor may put out of use, by landing in a segment that the largest workspace left."""
+    return min(capacity // 20, workspace)
+
+
+def other_outcomes(replayer: Replayer, card: Conditions, spread: int, workspace: int) -> Iterator[Result]:
+    """Lazily. The card may have `spread` more capacity, and `workspace` is the largest whose size is a guess."""
     plain = replace(card, carry_on=False)
     variants = [replace(plain, capacity=card.capacity + spread)] * bool(spread)
-    if workspaces:
+    if workspace:
+        changes = -stranded(card.capacity, workspace), 0, spread
         variants += [
-            replace(plain, optional=True, draw=draw, capacity=card.capacity + spread * (draw % 2))
+            replace(plain, optional=True, draw=draw, capacity=card.capacity + changes[draw % 3])
             for draw in range(_DRAWS)
         ]
     work = 0
