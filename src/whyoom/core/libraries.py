@@ -11,6 +11,7 @@ Topic = Literal[
     "phases",  # () marks its phases, in a process that uses the GPU
     "arrays",  # () counts the host arrays that it makes unseen, in a process with NumPy
     "kernels",  # (name) gives a host kernel for a compiled function that sizes tensors and runs only on CUDA, or None
+    "sizes",  # () supplies the counts that its kernels would find, in a process with a simulated card
     "advice",  # answers, in the library's terms, for the `@by_library` function of the same name in `analysis`
     "levers",  # (scene) offers `fixing` changes
     "defaults",  # (scene) gives the settings that a job leaves unsaid

@@ -30,6 +30,8 @@ def load(topic: Topic) -> None:
             import whyoom.integrations.sb3.arrays
         case "kernels":
             import whyoom.integrations.mmcv
+        case "sizes":
+            import whyoom.integrations.spconv
         case "advice":
             import whyoom.integrations.pearl.advice
             import whyoom.integrations.rllib.advice

@@ -107,6 +107,34 @@ def test_unknown_sizes_are_guessed_high_and_stay_consistent():
     assert len(small.nonzero()) == small.sum().item()
 
 
+def test_large_masks_stay_masks_and_are_counted():
+    scores = uncomputed(300, 400)
+    assert set((scores > 0).float().cpu().unique().tolist()) <= {0.0, 1.0}
+    assert scores.repeat(10, 1).isfinite().sum(1).tolist() == [400] * 3000
+
+
+@pytest.mark.parametrize("tokens", [256, 40_000])
+def test_every_expert_gets_its_share_of_tokens(tokens):
+    chosen = uncomputed(1).expand(tokens, 64).bfloat16().softmax(1).topk(4).indices
+    routes = F.one_hot(chosen, 64).permute(2, 1, 0)
+    assert len((routes.sum((1, 2)) > 0).nonzero()) == 64
+    loads = [len(torch.where(each)[0]) for each in routes]
+    assert min(loads) and sum(loads) == pytest.approx(4 * tokens, rel=0.05)
+
+
+def test_an_end_token_is_rare():
+    logits = uncomputed(1).expand(64, 50_000).contiguous()
+    for tokens in (logits.argmax(1), logits.softmax(1).multinomial(1)[:, 0]):
+        assert len(set(tokens.tolist())) > 60 and tokens.max().item() > 40_000
+
+
+def test_the_offsets_of_an_unknown_sparse_tensor_are_in_order():
+    edges = uncomputed(1).expand(2, 3000, 500).argmax(2)
+    adjacency = torch.sparse_coo_tensor(edges, torch.ones(3000, device="cuda"), (500, 500)).coalesce().to_sparse_csr()
+    offsets = adjacency.crow_indices().tolist()
+    assert offsets == sorted(offsets) and (offsets[0], offsets[-1]) == (0, 3000)
+
+
 def test_a_loop_that_redraws_ends():
     for size in (10, 100_000, 800_000, 30_000_000):
         assert nn.init.trunc_normal_(torch.empty(size, device="cuda"), std=0.02)[:10].abs().max() <= 2

@@ -28,11 +28,11 @@ _NO_SHAPE = torch.Size([0])
 
 
 class Memory:
-    __slots__ = ("counted", "device", "fill", "host", "is_foreign", "is_live", "number", "size", "state", "tag")
+    __slots__ = ("counted", "device", "fill", "host", "is_foreign", "is_live", "number", "seed", "size", "state", "tag")
 
     def __init__(self, number: int, size: int, device: Any, counted: int) -> None:
         self.number, self.size, self.device, self.counted = number, size, device, counted
-        self.state = UNCOMPUTED
+        self.state, self.seed = UNCOMPUTED, 0
         self.host: Tensor | None = None
         self.fill: Any = None
         self.tag: tuple[Role, str | None] | None = None

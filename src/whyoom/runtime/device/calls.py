@@ -19,7 +19,7 @@ from whyoom.core.units import MIB
 from whyoom.runtime import values
 from whyoom.runtime.device import books, cards, results, special
 from whyoom.runtime.device.library import NOTABLE, counters
-from whyoom.runtime.device.running import running
+from whyoom.runtime.device.running import reading_count, running
 from whyoom.runtime.observe.activity import activity
 from whyoom.runtime.process import session
 from whyoom.runtime.process.torch_compat import kernels
@@ -181,11 +181,8 @@ class Operator:
         """Stand-ins have failed a check on the input. Such a check reads a flag, which is either clear or set."""
         with contextlib.suppress(*_FAILED_CHECK):
             return self._request(keys, args, kwargs, inputs, follow=False)
-        running.count = 1
-        try:
+        with reading_count(1):
             return self._request(keys, args, kwargs, inputs, follow=False)
-        finally:
-            running.count = None
 
     def _request(
         self, keys: Any, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor], follow: bool

@@ -32,6 +32,7 @@ _wrapped: set[str] = set()
 
 def install() -> None:
     loading.when_found(lambda _: _wrap_operators())
+    libraries.install("sizes")
 
     @patches.around(ExtensionFileLoader, "exec_module")
     def execute(real: Callable[..., None], loader: ExtensionFileLoader, module: ModuleType) -> None:

@@ -13,7 +13,7 @@ from whyoom.runtime.device.library import CAPTURING, counters
 from whyoom.runtime.device.running import running
 from whyoom.runtime.observe.activity import activity
 from whyoom.runtime.process.torch_compat.operators import Op
-from whyoom.runtime.values import REAL, UNCOMPUTED, UNDECIDED, arguments, computing
+from whyoom.runtime.values import REAL, UNCOMPUTED, UNDECIDED, arguments, computing, outcomes
 from whyoom.runtime.values.computing import GUESSED_FLOATS, REAL_FLOATS, Computer, Decision
 
 _DECISIONS_KEPT = 4096  # for each operator; shapes that never repeat must not fill the host
@@ -30,7 +30,8 @@ class Results:
             at for at, each in enumerate(op._schema.arguments) if each.alias_info and each.alias_info.is_write
         ]
         self._has_out = any(each.is_out for each in op._schema.arguments)
-        self._is_ordinary = not (self.is_factory or self._computer.moves or self._has_out or computing.overwrites(op))
+        is_described = self._computer.moves or self._name in outcomes.FOR_FLOATS - {"sum"}
+        self._is_ordinary = not (self.is_factory or is_described or self._has_out or computing.overwrites(op))
         self._decisions: dict[tuple[Any, ...], Decision] = {}
 
     def fill(self, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor], result: Any) -> None:

@@ -1,7 +1,8 @@
 """The operator that each thread is in the middle of."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from whyoom.core.capture.events import Origin
@@ -20,3 +21,13 @@ class Running(threading.local):
 
 
 running = Running()
+
+
+@contextmanager
+def reading_count(count: int) -> Iterator[None]:
+    """Within this, what host code reads back from the device is this count."""
+    outer, running.count = running.count, count
+    try:
+        yield
+    finally:
+        running.count = outer

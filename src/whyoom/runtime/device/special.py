@@ -10,7 +10,7 @@ from whyoom.runtime import values
 from whyoom.runtime.device import books, transfers
 from whyoom.runtime.device.library import CAPTURING, counters
 from whyoom.runtime.device.results import Results
-from whyoom.runtime.device.running import running
+from whyoom.runtime.device.running import reading_count, running
 from whyoom.runtime.process import frames
 from whyoom.runtime.process.torch_compat.operators import Op
 from whyoom.runtime.values import REAL, arguments, sizes
@@ -31,11 +31,8 @@ class Call(NamedTuple):
 
     def request_for(self, count: int, follow: bool = False) -> Any:
         """When the host code reads back how large its result is."""
-        outer, running.count = running.count, count
-        try:
+        with reading_count(count):
             return self.request(follow)
-        finally:
-            running.count = outer
 
     def request_download(self) -> Any:
         running.is_downloading = True

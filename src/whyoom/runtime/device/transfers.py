@@ -8,9 +8,11 @@ from torch import Tensor
 from whyoom.core.units import MIB
 from whyoom.runtime import values
 from whyoom.runtime.host.copies import leave_blank
-from whyoom.runtime.values import REAL, UNCOMPUTED
+from whyoom.runtime.values import REAL, UNCOMPUTED, outcomes, stand_ins
+from whyoom.runtime.values.computing import GUESSED_INTEGERS
 
 _LARGEST_STAND_IN = 16 * MIB  # a larger download is left as untouched pages, so that saving a model costs no RAM
+_LARGEST_SPREAD = 128 * MIB
 
 readers: list[Callable[[Any], None]] = []  # hear of each guess that reaches the host
 
@@ -19,7 +21,8 @@ def download(target: Tensor, source: Tensor) -> Tensor:
     found = values.memory_of(source)
     for hear in readers if found.state != REAL else ():
         hear(_readable(source).item() if source.numel() == 1 else None)
-    if found.host is None and found.state != REAL and target.nbytes >= _LARGEST_STAND_IN and leave_blank(target):
+    largest = _LARGEST_SPREAD if isinstance(found.fill, stand_ins.Spread) else _LARGEST_STAND_IN
+    if found.host is None and found.state != REAL and target.nbytes >= largest and leave_blank(target):
         return target
     return target.copy_(_readable(source))
 
@@ -35,8 +38,10 @@ def copy_uncomputed(target: Tensor, source: Tensor) -> bool:
     """Whether that is all there is to this copy. It may be floats seen as bytes, so no stand-ins are made."""
     if source.get_device() < 0 or (given := values.memory_of(source)).state != UNCOMPUTED:
         return False
+    if isinstance(given.fill, stand_ins.Spread) and target.numel() <= GUESSED_INTEGERS:  # its layout may differ
+        return False
     if is_whole := values.covers(target, found := values.memory_of(target)):
-        values.forget(found, given.fill)
+        values.forget(found, outcomes.described(source))
     return is_whole
 
 

@@ -1,14 +1,12 @@
 """The numbers in simulated tensors.
 
 Loops read results back and branch on them, so what is cheap is computed on the host. The rest is uncomputed, and
-reads as stand-ins that a script can live with: small positive floats (a finite loss, a valid scale, no early stop
-on divergence) and zeros for integers (a legal index). Small operators go on computing from stand-ins, which keeps
-probabilities summing to one and masked actions unchosen.
+reads as `stand_ins` that obey their operator, as far as `outcomes` knows it. Small operators go on computing from
+stand-ins, which keeps probabilities summing to one and masked actions unchosen.
 """
 
 import contextlib
 import ctypes
-import functools
 import mmap
 import os
 import threading
@@ -19,6 +17,7 @@ import torch
 from torch import Tensor
 
 from whyoom.core.units import MIB
+from whyoom.runtime.values import stand_ins
 
 REAL = 0  # what a GPU would compute, up to rounding and random numbers
 GUESSED = 1  # computed from stand-ins
@@ -28,7 +27,6 @@ UNCOMPUTED = 3
 FLOAT_BUDGET = 256 * MIB
 TOTAL_BUDGET = 512 * MIB  # the rest is for integers and masks, since shapes depend on them
 _LARGEST_KEPT = 128 * MIB
-_POOL = 1 << 16
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -36,10 +34,11 @@ class Memory(Protocol):
     """One block on the device, as the books keep it."""
 
     number: int  # in the capture
+    seed: int  # of its stand-ins, or 0 until they are read
     size: int
     state: int
     host: Tensor | None  # the values, if they are kept
-    fill: Any  # without those: a constant and its type, or for what is uncomputed, the value that it reads as
+    fill: Any  # without those: a constant and its type, or for what is uncomputed, what `stand_ins` goes by
 
 
 def _no_device(tensor: Tensor) -> Memory:
@@ -116,7 +115,7 @@ def has_room(size: int, dtype: torch.dtype) -> bool:
 
 
 def forget(memory: Memory, typical: Any = None) -> None:
-    """Mark as uncomputed. It then reads as `typical` everywhere, if that is given."""
+    """Mark as uncomputed. `typical` describes what it then reads as."""
     if memory.host is not None:
         keep_values(memory, None)
     memory.state, memory.fill = UNCOMPUTED, typical
@@ -167,18 +166,6 @@ def on_host(tensor: Tensor) -> Tensor:
     return readable(tensor, memory_of(tensor)) if tensor.get_device() >= 0 else tensor
 
 
-def largest(tensor: Tensor) -> int:
-    """The greatest of its integers, as far as that is known."""
-    if not tensor.numel() or tensor.is_floating_point():
-        return 0
-    if tensor.is_cpu:
-        return int(tensor.max()) if host_state(tensor) == REAL else 0
-    memory = memory_of(tensor)
-    if memory.host is not None:
-        return int(_window(memory.host, tensor).max())
-    return int((memory.fill if memory.state == UNCOMPUTED else memory.fill and memory.fill[0]) or 0)
-
-
 def _is_whole(result: Tensor, memory: Memory) -> bool:
     return not result.storage_offset() and result.untyped_storage().nbytes() == memory.size and not result.is_conj()
 
@@ -195,7 +182,8 @@ def _window(host: Tensor, tensor: Tensor) -> Tensor:
 def _materialize(memory: Memory, dtype: torch.dtype) -> Tensor:
     if memory.state == UNCOMPUTED:
         count = -(-memory.size // dtype.itemsize)
-        return _stand_ins(count, dtype, memory).clone(memory_format=torch.contiguous_format)
+        whole = torch.empty(count, dtype=dtype, device="cpu")
+        return whole.copy_(_stand_in(whole, memory))
     value, dtype = memory.fill or (0, dtype)
     count = -(-memory.size // dtype.itemsize)
     if not value and memory.size >= MIB:  # pages that cost nothing until they are written
@@ -205,29 +193,8 @@ def _materialize(memory: Memory, dtype: torch.dtype) -> Tensor:
 
 def _stand_in(tensor: Tensor, memory: Memory) -> Tensor:
     """The same element always reads the same, so `x == x` holds."""
-    reach = int(tensor.storage_offset()) + extent(tensor.shape, tensor.stride())
-    if memory.fill is not None or not tensor.dtype.is_floating_point or reach > _POOL:
-        return _stand_ins(tensor.numel(), tensor.dtype, memory).view(tensor.shape)
-    return _pool(tensor.dtype).as_strided(tensor.shape, tensor.stride(), _start(memory) + tensor.storage_offset())
-
-
-def _stand_ins(count: int, dtype: torch.dtype, memory: Memory) -> Tensor:
-    if memory.fill is not None or not dtype.is_floating_point:
-        typical = (dtype is torch.bool) if memory.fill is None else memory.fill
-        return torch.tensor(typical, device="cpu").to(dtype).expand(count)  # it may have been cast since
-    run = _pool(dtype)[_start(memory) :][:_POOL]
-    return run[:count] if count <= _POOL else run.repeat(-(-count // _POOL))[:count]
-
-
-def _start(memory: Memory) -> int:
-    return memory.number * 7919 % _POOL  # differs between tensors, so that a greedy policy still varies its actions
-
-
-@functools.cache
-def _pool(dtype: torch.dtype) -> Tensor:
-    generator = torch.Generator().manual_seed(0)
-    with torch.inference_mode(False):
-        return torch.rand(2 * _POOL, generator=generator, dtype=torch.float32, device="cpu").add(1).mul(1e-3).to(dtype)
+    memory.seed = memory.seed or stand_ins.new_seed()
+    return stand_ins.read(memory.fill, memory.seed, tensor)
 
 
 os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]

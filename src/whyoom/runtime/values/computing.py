@@ -12,7 +12,18 @@ from whyoom.runtime import values
 from whyoom.runtime.observe.activity import activity
 from whyoom.runtime.process.torch_compat import operators as ops
 from whyoom.runtime.process.torch_compat.operators import Op, name_of
-from whyoom.runtime.values import GUESSED, REAL, UNCOMPUTED, UNDECIDED, Memory, arguments, forget, host_kernels
+from whyoom.runtime.values import (
+    GUESSED,
+    REAL,
+    UNCOMPUTED,
+    UNDECIDED,
+    Memory,
+    arguments,
+    forget,
+    host_kernels,
+    outcomes,
+    stand_ins,
+)
 
 # In elements of the largest operand, scaled by the operator's cost. A model's first large product is what ends the
 # real values, so the limit on elements is paid mostly by data on its way in.
@@ -30,10 +41,7 @@ _LOOKS_UP = {"index", "index_select", "gather", "embedding", "take", "_index_put
 _SLOW = re.compile(
     r"sort|topk|kthvalue|median|mode|randperm|multinomial|searchsorted|isin|.*pool.*|.*sample.*|.*linalg.*"
 )
-_COUNTS_UP = {"randint", "arange", "randperm"}
-_KEEPS_INDICES = {*_MOVES, *_COUNTS_UP, "cat", "stack", "index", "index_select", "gather", "max", "amax", "sort"}
 _KEEPS_STAND_INS = re.compile(r"(relu|leaky_relu|elu|gelu|silu|mish|tanh)_?")  # small and positive stays so
-_RARELY_TRUE = {"ne", "isnan", "isinf", "isposinf", "isneginf", "any"}
 
 
 @dataclass
@@ -48,10 +56,10 @@ class Decision:
     if_real: bool
     if_guessed: bool
     discrete: bool  # some result is an integer or a mask
+    is_mask: bool
     compares_floats: bool
     combines_masks: bool
-    passes_indices: bool
-    typical: Any  # what an uncomputed result reads as
+    rule: outcomes.Rule | None  # describes the results where they are not computed
 
 
 class Computer:
@@ -65,6 +73,7 @@ class Computer:
         self.is_factory = bool(_CONSTANT.fullmatch(name) or _SHAPE_ONLY.fullmatch(name))
         self.is_constant = bool(_CONSTANT.fullmatch(name)) and not any(a.is_out for a in op._schema.arguments)
         self.moves = name in _MOVES
+        self._chooses = name in outcomes.CHOOSING
         self._needs_values = name in ("any", "all") or bool(_KEEPS_STAND_INS.fullmatch(name))
         self._takes_device = any(argument.name == "device" for argument in op._schema.arguments)
 
@@ -86,9 +95,11 @@ class Computer:
                 if found > state:
                     state = found
             if self.moves and state == UNCOMPUTED:
-                source = memories[0]
-                forget(values.memory_of(result), source.fill if source else None)
-                return
+                typical = outcomes.described(inputs[0])
+                # A spread goes by the places of its elements, which a move changes.
+                if stand_ins.is_unknown(typical) or not (isinstance(typical, stand_ins.Spread) and decision.if_guessed):
+                    forget(values.memory_of(result), typical)
+                    return
             if state == UNCOMPUTED and decision.combines_masks:
                 self._combine_unknown_masks(args, kwargs, result)
                 return
@@ -96,26 +107,21 @@ class Computer:
                 decision, state, args, kwargs, inputs, memories, result
             ):
                 return
-        typical = self._largest_index(args, kwargs, inputs) if decision.passes_indices else decision.typical
-        for tensor in outputs:
-            forget(values.memory_of(tensor), typical)
-            typical = decision.typical  # further results, such as the positions from a sort, are another matter
-        for position in decision.written:
-            if decision.on_device[position]:
-                forget(values.memory_of(inputs[position]))
+        self._leave_uncomputed(decision, args, kwargs, inputs, outputs)
+
+    def _leave_uncomputed(
+        self, decision: Decision, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor], made: list[Tensor]
+    ) -> None:
+        results = made + [inputs[at] for at in decision.written if decision.on_device[at]]
+        known = decision.rule(arguments.by_name(self._op, args, kwargs), results) if decision.rule and results else ()
+        for at, tensor in enumerate(results):
+            memory = values.memory_of(tensor)
+            forget(memory, known[at] if at < len(known) and values.covers(tensor, memory) else None)
 
     def fill_constant(self, args: Sequence[Any], result: Tensor) -> None:
         name = self._name
         value = 0 if "zeros" in name or "empty" in name else 1 if "ones" in name else args[-1]
         values.set_constant(values.memory_of(result), value, result.dtype)
-
-    def _largest_index(self, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor]) -> int | None:
-        """Too many indices to keep all read as their largest, which is legal, and sizes what they index in full."""
-        if self._name in _COUNTS_UP:
-            named = arguments.by_name(self._op, args, kwargs)
-            return max(int(next(named[name] for name in ("high", "end", "n") if name in named)) - 1, 0)
-        sources = inputs if self._name in ("cat", "stack") else inputs[:1]
-        return max(map(values.largest, sources), default=None)
 
     def _combine_unknown_masks(self, args: Sequence[Any], kwargs: dict[str, Any], result: Tensor) -> None:
         """The result stays unknown, so that a loop which redraws until no value is out of bounds still ends."""
@@ -160,10 +166,10 @@ class Computer:
             # A guessed mean could be a large divergence that ends an update before its backward pass.
             if_guessed=size <= limits[1] and not work and not (name == "mean" and results[0].numel() == 1),
             discrete=discrete,
+            is_mask=is_mask,
             compares_floats=is_mask and bool(floats),
             combines_masks=is_mask and torch.Tag.pointwise in op.tags and _only_masks(inputs, results),
-            passes_indices=name in _KEEPS_INDICES and bool(outputs) and outputs[0].dtype in (torch.int64, torch.int32),
-            typical=False if is_mask and name in _RARELY_TRUE else None,
+            rule=outcomes.RULES.get(name) if discrete or name in outcomes.FOR_FLOATS else None,
         )
 
     def _worth(
@@ -212,6 +218,8 @@ class Computer:
             ]
         )
         host_args, host_kwargs = arguments.map_tensors(lambda _: next(hosts), args, kwargs)
+        if self._chooses and state != REAL and decision.discrete and not written and host_args[0].is_floating_point():
+            host_args[0] = stand_ins.without_ties(host_args[0])
         if self._takes_device:
             host_kwargs["device"] = _CPU
         try:
@@ -221,8 +229,8 @@ class Computer:
                 raise  # the script's own mistake, which a GPU would answer with a device-side assert
             return False
         if state != REAL:
-            undecided = decision.compares_floats or (state >= UNDECIDED and _only_masks(inputs, result))
-            state = UNDECIDED if undecided else GUESSED
+            is_open = decision.is_mask and (decision.compares_floats or any(map(_is_undecided, memories)))
+            state = UNDECIDED if is_open else GUESSED
         for position in written:
             if (memory := memories[position]) is not None:
                 whole = position not in decision.read and values.covers(inputs[position], memory)
@@ -244,6 +252,10 @@ def new_outputs(result: Any, inputs: list[Tensor]) -> list[Tensor]:
         return []
     given = set(map(id, inputs))
     return [tensor for tensor in arguments.tensors_in([result]) if id(tensor) not in given and tensor.get_device() >= 0]
+
+
+def _is_undecided(memory: Memory | None) -> bool:
+    return memory is not None and memory.state >= UNDECIDED and stand_ins.is_unknown(memory.fill)
 
 
 def _only_masks(inputs: list[Tensor], result: Any) -> bool:

@@ -10,7 +10,7 @@ from whyoom.runtime import values
 from whyoom.runtime.process import frames, session
 from whyoom.runtime.process.torch_compat import operators as ops
 from whyoom.runtime.process.torch_compat.operators import Op
-from whyoom.runtime.values import GUESSED, REAL, UNCOMPUTED, UNDECIDED
+from whyoom.runtime.values import GUESSED, REAL, UNCOMPUTED, UNDECIDED, outcomes, stand_ins
 
 _LARGEST_GUESS = 1 << 20  # indices made up for a larger result would cost more than they are worth
 _MOST_PAIRS = 1 << 26  # of boxes, that the host compares
@@ -38,11 +38,13 @@ def doubt(what: str) -> None:
 def nonzero(mask: Tensor) -> tuple[int, Tensor | None, int]:
     """How many places it selects, those places unless they are too many to make up, and their state."""
     memory = values.memory_of(mask)
-    if memory.state < UNDECIDED:
-        if memory.state == GUESSED:
+    if memory.state < UNDECIDED or isinstance(memory.fill, stand_ins.Mask):
+        if memory.state != REAL:
             note_guess("a selection", high=False)
+        if memory.state == UNCOMPUTED and mask.numel() > _LARGEST_GUESS:
+            return round(memory.fill.share * mask.numel()), None, UNCOMPUTED
         places = values.readable(mask, memory).nonzero()
-        return len(places), places, memory.state
+        return len(places), places, min(memory.state, GUESSED)
     note_guess("a selection")
     if mask.dtype is torch.bool:  # so that counting it later agrees
         values.forget(memory, True)
@@ -58,12 +60,17 @@ def unique(op: Op, source: Tensor, *args: Any, **kwargs: Any) -> tuple[tuple[Ten
         note_guess("the result of unique", high=state >= UNDECIDED)
     if state < UNDECIDED:
         return op(values.on_host(source), *args, **kwargs), state
-    return op(torch.arange(source.numel(), device="cpu").view(source.shape).to(source.dtype), *args, **kwargs), GUESSED
+    distinct = torch.arange(source.numel(), device="cpu").view(source.shape)
+    found = None if source.is_floating_point() else values.memory_of(source).fill
+    if type(found) is stand_ins.Choices and "dim" not in op.name():
+        distinct = distinct % (found.high - found.low + 1) + found.low
+    return op(distinct.to(source.dtype), *args, **kwargs), GUESSED
 
 
 def note_repeats(counts: Tensor) -> None:
     """For `repeat_interleave`, whose counts are its result's size."""
-    if (state := values.state_of(counts)) == UNCOMPUTED:
+    state = values.state_of(counts)
+    if state == UNCOMPUTED and not isinstance(values.memory_of(counts).fill, stand_ins.Counts):
         doubt("the result of repeat_interleave")
     elif state != REAL:
         note_guess("the result of repeat_interleave", high=False)
@@ -91,4 +98,4 @@ def give(tensor: Tensor, host: Tensor | None, state: int) -> None:
     if host is not None and values.has_room(memory.size, host.dtype):
         values.store(tensor, memory, host, min(state, GUESSED))
     else:
-        values.forget(memory)
+        values.forget(memory, None if host is None else outcomes.described(host))

@@ -1,7 +1,8 @@
 """Sparse tensors. Their indices and values are ordinary device tensors, and their operators run on the host."""
 
+import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from whyoom.runtime import values
 from whyoom.runtime.process import session
 from whyoom.runtime.process.torch_compat import operators as ops
 from whyoom.runtime.process.torch_compat.operators import Op
-from whyoom.runtime.values import GUESSED, REAL, UNCOMPUTED, arguments, computing, sizes
+from whyoom.runtime.values import GUESSED, REAL, UNCOMPUTED, arguments, computing, sizes, stand_ins
 
 # Their CPU kernels only arrange the parts, or pass them to dense operators.
 _ARRANGING = re.compile(
@@ -21,6 +22,7 @@ _ARRANGING = re.compile(
 )
 CONVERSIONS = re.compile(r"_to_sparse(_[bc]s.|\.|$)")
 _COPIES = 4
+_BY_ROW = (torch.sparse_csr, torch.sparse_bsr)
 _PRODUCTS = ("mm", "addmm", "bmm", "mv", "addmv", "_sparse_mm_reduce_impl")
 
 
@@ -38,7 +40,7 @@ def through_host(op: Op, *args: Any, **kwargs: Any) -> Any:
         return skipped
     state = max((values.state_of(part) for tensor in inputs for part in _parts(tensor)), default=REAL)
     device = next(tensor.device for tensor in inputs if not tensor.is_cpu)
-    hosts = {id(tensor): _rebuilt(tensor, lambda part: values.on_host(part).contiguous().clone()) for tensor in inputs}
+    hosts = {id(tensor): _on_host(tensor) for tensor in inputs}
     host_args, host_kwargs = arguments.map_tensors(lambda tensor: hosts[id(tensor)], args, kwargs)
     computed = ops.rewrapping(op, op._op)(*host_args, **host_kwargs)
     targets = {id(hosts[id(tensor)]): tensor for tensor in written}
@@ -47,7 +49,7 @@ def through_host(op: Op, *args: Any, **kwargs: Any) -> Any:
         return sizes.upload(part.clone(), device, state if part.is_floating_point() else _index_state(inputs))
 
     def back(host: Tensor) -> Tensor:
-        result, target = _rebuilt(host, upload), targets.get(id(host))
+        result, target = _rebuilt(host, list(map(upload, _parts(host)))), targets.get(id(host))
         if target is None:
             return result
         return (
@@ -102,13 +104,37 @@ def _parts(tensor: Tensor) -> list[Tensor]:
         return [tensor]
     if tensor.layout == torch.sparse_coo:
         return [tensor._indices(), tensor._values()]
-    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+    if tensor.layout in _BY_ROW:
         return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
     return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
 
 
-def _rebuilt(tensor: Tensor, convert: Callable[[Tensor], Tensor]) -> Tensor:
-    parts = [convert(part) for part in _parts(tensor)]
+def _on_host(tensor: Tensor) -> Tensor:
+    *indices, data = _parts(tensor)
+    is_known = all(values.state_of(part) != UNCOMPUTED for part in indices)
+    hosts = [values.on_host(part).contiguous().clone() for part in indices] if is_known else _made_up_indices(tensor)
+    return _rebuilt(tensor, [*hosts, values.on_host(data).contiguous().clone()])
+
+
+def _made_up_indices(tensor: Tensor) -> list[Tensor]:
+    """The host's kernels rely on indices that are in order and distinct. These lie evenly over the whole tensor."""
+    sizes.note_guess("a sparse tensor", high=False)
+    *indices, data = _parts(tensor)
+    count, shape = indices[-1].shape[-1], tensor.shape[: tensor.sparse_dim()]
+    if len(indices) == 2:  # compressed, and perhaps in batches or blocks
+        batch, is_by_row = indices[0].dim() - 1, tensor.layout in _BY_ROW
+        block = data.shape[batch + 1 + is_by_row] if tensor.layout in (torch.sparse_bsr, torch.sparse_bsc) else 1
+        shape = torch.Size([indices[0].shape[-1] - 1, tensor.shape[batch + is_by_row] // block])
+    last = min(math.prod(shape), 1 << 62) - 1
+    flat = stand_ins.Ordered(0, last, max(count, 1)).at(torch.arange(count, device="cpu"))
+    places = [flat // min(math.prod(shape[at + 1 :]), 1 << 62) % size for at, size in enumerate(shape)]
+    if len(indices) == 1:
+        return [torch.stack(places)]
+    places[0] = torch.searchsorted(places[0], torch.arange(shape[0] + 1, device="cpu"))
+    return [made.to(part.dtype).expand(part.shape).contiguous() for made, part in zip(places, indices, strict=True)]
+
+
+def _rebuilt(tensor: Tensor, parts: list[Tensor]) -> Tensor:
     if tensor.layout == torch.strided:
         return parts[0]
     options: dict[str, Any] = {"size": tensor.shape, "check_invariants": False, "device": parts[0].device}
