@@ -19,8 +19,8 @@ POSITIONS = {
     **dict.fromkeys(("sort", "topk"), (1, True)),
     "argsort": (0, True),
 }
-OTHERS = """multinomial randint_like bernoulli searchsorted bucketize msort count_nonzero cumsum sum amax aminmax eq ne gt
-le isnan isinf isfinite logical_and logical_not any all flip roll gather index_select cat stack long float double"""
+OTHERS = """multinomial randint_like bernoulli searchsorted bucketize msort count_nonzero cumsum sum amax aminmax eq
+ne gt le isnan isinf isfinite logical_and logical_not any all flip roll gather index_select cat stack long double"""
 ENTRIES = [entry for entry in op_db if entry.name in (*POSITIONS, *OTHERS.split())]
 
 
@@ -44,7 +44,7 @@ def dimension(name, sample):
 
 
 def rows(tensor, dim):
-    return torch.atleast_1d(tensor).movedim(dim, -1).flatten(0, -2).tolist() if tensor.dim() > 1 else [tensor.flatten().tolist()]  # fmt: skip
+    return tensor.movedim(dim, -1).flatten(0, -2).tolist() if tensor.dim() > 1 else [tensor.flatten().tolist()]
 
 
 def check_positions(name, sample, real, found):
