@@ -75,9 +75,9 @@ def test_what_cannot_close_the_gap_is_not_offered(tmp_path):
     assert not advice.choices(scene_of(tmp_path, "train.py --batch 1024", {}, [], weights=4 * GIB))
 
 
-@pytest.mark.parametrize(("line", "keeps"), [("loss = loss / accum", True), ("rows = batch // accum", False)])
-def test_accumulation_needs_a_loss_that_is_scaled(line, keeps, tmp_path):
+@pytest.mark.parametrize(("line", "batch"), [("", "512"), ("rows = batch // accum", "1024")])
+def test_accumulation_is_not_said_to_keep_results_before_a_run_has_shown_it(line, batch, tmp_path):
     scene = scene_of(tmp_path, "train.py --batch 1024 --accum 2", {"train.py": line}, [])
     plan = advice.choices(scene)[0]
-    assert plan.changes_results != keeps
-    assert scene.job.after(plan.spelling).argv == ("train.py", "--batch", "512", "--accum", "4" if keeps else "2")
+    assert not advice.worded(scene, plan).results_checked
+    assert scene.job.after(plan.spelling).argv == ("train.py", "--batch", batch, "--accum", "4")

@@ -160,11 +160,14 @@ JOBS = {
         """
         BATCH, ACCUMULATE = 64, 1
         model = nn.Linear(8, 2048).to(device)
-        data = torch.randn(256, 3 * scale, 8)
-        for step in range(4):
-            for part in data[64 * step :].split(BATCH)[:ACCUMULATE]:
-                loss = model(part.to(device)).square().mean() / ACCUMULATE
-                loss.backward()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for step, part in enumerate(torch.randn(256, 3 * scale, 8).split(BATCH)):
+            if step % ACCUMULATE == 0:
+                optimizer.zero_grad()
+            loss = model(part.to(device)).square().mean() / ACCUMULATE
+            loss.backward()
+            if (step + 1) % ACCUMULATE == 0:
+                optimizer.step()
         """,
     ),
 }

@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
+from whyoom.remedies._rows import follow
 from whyoom.remedies._slicing import Slicer
-from whyoom.runtime.knobs.rows import objection_to_slices
 
 
 class Function(nn.Module):
@@ -60,7 +60,8 @@ CASES = {
 def test_only_what_keeps_results_passes(name, dim):
     torch.manual_seed(0)
     module, x = copy.deepcopy(CASES[name][0]), torch.randn(CASES[name][1])
-    objection = objection_to_slices(module, ((x,), {}), Slicer(1, dim).to_slice(module, module.forward, (x,), {}), dim)
+    sliced = Slicer(1, dim).to_slice(module, module.forward, (x,), {})
+    objection, _ = follow(module, module.forward, ((x,), {}), sliced, dim)
     assert not getattr(module, "seen", None)
     try:
         same = torch.allclose(module(x), torch.cat([module(part) for part in x.chunk(2, dim)], dim), atol=1e-5)

@@ -36,6 +36,7 @@ class Change:
     # Of one that was proposed for a job.
     text: str = field(default="", compare=False)
     changes_results: bool | None = field(default=None, compare=False)
+    in_distribution: bool = field(default=False, compare=False)  # results are the same but for other random draws
 
     @classmethod
     def parse(cls, text: str) -> "Change":

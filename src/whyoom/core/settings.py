@@ -49,6 +49,9 @@ class Settings(NamedTuple):
     spared: Sequence[str] = ()  # loops and branches that are left alone, since the job failed after a change to them
     looping: Sequence[str] = ()  # libraries' files that are known to hold a long loop
     checks_slices: bool = False  # from the start, and not only once the job has failed
+    accumulates: Sequence[
+        int
+    ] = ()  # rows in a batch and batches in a step, if the run is only to follow the first step
 
     @property
     def stop_file(self) -> str:

@@ -25,7 +25,7 @@ class Edit(NamedTuple):
 
 class Flag(NamedTuple):
     name: str  # "--batch-size", or "algo.batch_size"
-    value: str
+    value: str  # empty for one that takes none, which is added or else taken away
     joined: bool = False  # with "=", if it has to be added
 
 
@@ -34,7 +34,22 @@ class Export(NamedTuple):
     value: str
 
 
-Spelling = list[Edit | Flag | Export]
+class Override(NamedTuple):
+    """As `--set` makes it, and so only under whyoom."""
+
+    knob: str
+    value: str
+
+
+class Recompute(NamedTuple):
+    """Start the job through `whyoom.remedies.recompute`."""
+
+    kind: str  # a class's full name
+
+
+Spelling = list[Edit | Flag | Export | Override | Recompute]
+
+_RECOMPUTING = ["-m", "whyoom.remedies.recompute"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,7 @@ class Job:
     folder: str  # that it starts in
     environment: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)  # those that are changed, by their real paths
+    overrides: Mapping[str, str] = field(default_factory=dict)
 
     def text(self, path: str) -> str:
         file, cell = notebooks.split(path)
@@ -52,7 +68,12 @@ class Job:
     def after(self, spelling: Spelling) -> "Job":
         argv, environment, files = list(self.argv), dict(self.environment), dict(self.files)
         for part in spelling:
-            if isinstance(part, Flag):
+            if isinstance(part, Recompute):
+                kinds, job = (argv[2] + ",", argv[3:]) if argv[:2] == _RECOMPUTING else ("", argv)
+                argv = [*_RECOMPUTING, kinds + part.kind, *job]
+            elif isinstance(part, Flag) and not part.value:
+                argv = [word for word in argv if word != part.name] + [part.name] * (part.name not in argv)
+            elif isinstance(part, Flag):
                 argv = with_flags(argv, [Change(f"arg:{part.name}", part.value)], joined=part.joined)
             elif isinstance(part, Export):
                 environment[part.name] = part.value
@@ -61,7 +82,8 @@ class Job:
             text = _edited(self.text(path), [edit for edit in edits if edit.file == path])
             file, cell = notebooks.split(path)
             files[file] = text if cell is None else notebooks.with_cell(files.get(file) or read(file), cell, text)
-        return Job(tuple(argv), self.folder, environment, files)
+        overrides = {part.knob: part.value for part in spelling if isinstance(part, Override)}
+        return Job(tuple(argv), self.folder, environment, files, {**self.overrides, **overrides})
 
     def name(self, path: str) -> str:
         return os.path.relpath(path, os.path.realpath(self.folder))

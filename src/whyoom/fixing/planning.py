@@ -1,12 +1,12 @@
 """Ranks combinations of levers on paper: first those that keep results, and then the cheapest."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 from whyoom.core.changes import Change
-from whyoom.fixing.job import Job, Spelling, UnspellableError
+from whyoom.fixing.job import Edit, Job, Recompute, Spelling, UnspellableError
 from whyoom.fixing.levers import Lever, Step
 from whyoom.fixing.paper import Effect, Paper
 
@@ -25,6 +25,14 @@ class Plan(NamedTuple):
         return any(lever.changes_results for lever in self.steps)
 
     @property
+    def is_checked(self) -> bool:
+        return all(lever.checked for lever in self.steps)
+
+    @property
+    def cost(self) -> float:
+        return sum(step.cost for step in self.steps.values())
+
+    @property
     def effects(self) -> list[Effect]:
         return [step.effect for step in self.steps.values()]
 
@@ -38,7 +46,10 @@ class Plan(NamedTuple):
 
     @property
     def changes(self) -> list[Change]:
-        return [Change(each.knob, step.value, step.text, each.changes_results) for each, step in self.steps.items()]
+        return [
+            Change(each.knob, step.value, step.text, each.changes_results, each.draws and not each.changes_results)
+            for each, step in self.steps.items()
+        ]
 
 
 def ranked(paper: Paper, job: Job, levers: Iterable[Lever]) -> list[Plan]:
@@ -65,16 +76,19 @@ def nearest(paper: Paper, job: Job, levers: Iterable[Lever]) -> Plan | None:
     return plan if gains and _can_be_spelled(job, plan) else None
 
 
-def tuned(paper: Paper, levers: Sequence[Lever], error: float = 1.0) -> Plan:
-    """The mildest steps that leave some room. `error` is how many times too low a run has shown the paper to be."""
+def tuned(
+    paper: Paper, levers: Sequence[Lever], correct: Callable[[float], float] = float, fills: float | None = None
+) -> Plan:
+    """The mildest steps that leave some room. `correct` turns a load on paper into the one that runs lead to expect."""
     at = dict.fromkeys(levers, 0)
 
     def loads(places: dict[Lever, int]) -> list[float]:
-        return [load * error for load in paper.loads([lever.steps[place].effect for lever, place in places.items()])]
+        return [*map(correct, paper.loads([lever.steps[place].effect for lever, place in places.items()]))]
 
     least = max(loads({lever: len(lever.steps) - 1 for lever in levers}))
     # Where the room cannot be had, the last steps would cost much and gain little.
-    aim = max(min((lever.fills for lever in levers), default=1), min(least * 1.05, max(least, (least + 1) / 2)))
+    fills = fills or min((lever.fills for lever in levers), default=1)
+    aim = max(fills, min(least * 1.05, max(least, (least + 1) / 2)))
     while max(loads(at)) > aim:
         moves = [at | {lever: place + 1} for lever, place in at.items() if place + 1 < len(lever.steps)]
         if not moves:
@@ -144,6 +158,10 @@ def _can_be_spelled(job: Job, plan: Plan) -> bool:
     return True
 
 
-def _order(plan: Plan) -> tuple[bool, bool, bool, float]:
-    unchecked = not all(lever.checked for lever in plan.steps)
-    return plan.changes_results, plan.load > _SAFE, unchecked, sum(step.cost for step in plan.steps.values())
+def _order(plan: Plan) -> tuple[bool, bool, bool, bool, float]:
+    """A colleague takes the job's own switches, and its libraries', before a line that needs whyoom."""
+    unchecked = not all(lever.checked or lever.probe for lever in plan.steps)
+    ours = any(
+        isinstance(part, Recompute) or (isinstance(part, Edit) and "whyoom" in part.text) for part in plan.spelling
+    )
+    return plan.changes_results, plan.load > _SAFE, unchecked, ours and not plan.changes_results, plan.cost

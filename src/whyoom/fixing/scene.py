@@ -2,13 +2,13 @@
 
 import ast
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from whyoom.analysis.assemble import Analysis
 from whyoom.analysis.replay.timeline import Process
 from whyoom.core.capture import events
-from whyoom.core.capture.events import Callers, Module
+from whyoom.core.capture.events import Accumulated, Callers, Module
 from whyoom.core.units import MIB
 from whyoom.fixing import notebooks
 from whyoom.fixing.job import Job, UnspellableError
@@ -23,7 +23,8 @@ _SHELLS = (".sh", ".bash", ".sbatch", ".slurm")
 
 
 class Scene:
-    def __init__(self, analysis: Analysis, job: Job) -> None:
+    def __init__(self, analysis: Analysis, job: Job, accumulations: Mapping[str, Accumulated] | None = None) -> None:
+        self.accumulations = accumulations or {}  # what further runs have shown, by the knob that counts the batches
         self.report, self.timeline, self.job = analysis.report, analysis.timeline, job
         self.run = analysis.runs[0]  # the card that is shortest of memory
         self.paper = Paper(self.run, analysis.host, self.lines_at)

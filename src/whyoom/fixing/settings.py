@@ -13,7 +13,7 @@ from whyoom.core import libraries
 from whyoom.core.capture import events
 from whyoom.fixing.job import Edit, Export, Flag, Spelling, UnspellableError
 from whyoom.fixing.scene import Scene
-from whyoom.fixing.source import SCOPES, Source, keyword, last_name, whole_number
+from whyoom.fixing.source import SCOPES, Source, keyword, last_name, lines_of, whole_number
 
 _KEY = re.compile(
     r"""^([ \t]*)["']?([\w.-]+)["']?[ \t]*[:=][ \t]*(?:(?:!!\w+ )?(\d[\d_]*(?:e\d)?)[ \t]*(?:[,#\r]|$))?""",
@@ -21,6 +21,7 @@ _KEY = re.compile(
 )
 FOR_EVALUATION = re.compile(r"(?<![a-z])(test|val(?!ue)|eval|predict|infer)")
 MAKES_SETTINGS = ("Config", "Arguments", "Args")  # how the names of such classes end
+_FACTORIES = ("randint", "ones", "zeros", "full")
 _WORD = re.compile(r"([-+]*[A-Za-z][\w.-]*)(?:=(\d+))?")
 
 
@@ -47,6 +48,7 @@ def of(scene: Scene) -> list[Setting]:
         if ":" not in knob.knob and knob.value is not None:
             with contextlib.suppress(UnspellableError):
                 _trace(scene, knob, found)
+    found += [*_shared_with_evaluation(scene, found), *_of_generation(scene)]
     for defaults in libraries.registered("defaults"):
         names = {each.name for each in found}
         found += [each for each in defaults(scene) if each.name not in names]
@@ -143,7 +145,7 @@ def _literals(scene: Scene) -> Iterator[tuple[Setting, str]]:
     for source in scene.sources:
         alike: dict[tuple[str, int], list[ast.expr]] = {}
         constants = set()
-        for name, node, is_constant in _named_values(source):
+        for name, node, is_constant in named_values(source):
             if name and (value := whole_number(node)):
                 alike.setdefault((name, value), []).append(node)
                 constants |= {name} if is_constant else set()
@@ -153,7 +155,7 @@ def _literals(scene: Scene) -> Iterator[tuple[Setting, str]]:
                 spell = functools.partial(flag, scene, f"--{name}", joined=True)
                 yield Setting(f"arg:--{name}", f"--{name}", snake(name), value, spell), source.path
             else:
-                label = f"{name} at {scene.label(source, nodes[0])}"
+                label = name.replace("eval.", "the evaluation's ") + f" at {scene.label(source, nodes[0])}"
                 knob = f"edit:{file}:{name}" + f":{nodes[0].lineno}" * (sum(each == name for each, _ in alike) > 1)
                 spell = functools.partial(_in_code, source, nodes)
                 yield Setting(knob, label, snake(name), value, spell, name in constants), source.path
@@ -163,7 +165,7 @@ def _in_code(source: Source, nodes: list[ast.expr], value: int) -> Spelling:
     return [edit for node in nodes for edit in source.replace(node, _number(value))]
 
 
-def _named_values(source: Source) -> Iterator[tuple[str, ast.expr, bool]]:
+def named_values(source: Source) -> Iterator[tuple[str, ast.expr, bool]]:
     """Each with whether it is a constant of the module or of a class."""
     assignments: list[ast.Assign | ast.AnnAssign] = [*source.every(ast.Assign), *source.every(ast.AnnAssign)]
     for assignment in assignments:
@@ -181,6 +183,8 @@ def _named_values(source: Source) -> Iterator[tuple[str, ast.expr, bool]]:
         match call.args:  # as in `config.get("batch", 64)`, or where a parser of any kind is told of a flag
             case [ast.Constant(value=str(name)), value, *_] if name.isidentifier():
                 yield name, value, False
+        if last_name(call).endswith("DataLoader") and call.args[1:]:
+            yield _purpose(source, call.args[1]) + "batch_size", call.args[1], False
     for listed in source.every(ast.arguments):
         defaults = zip(reversed(listed.args), reversed(listed.defaults), strict=False)
         yield from ((each.arg, value, False) for each, value in defaults)
@@ -191,9 +195,53 @@ def _purpose(source: Source, argument: ast.AST) -> str:
     call = source.parent(argument)
     if not isinstance(call, ast.Call) or not last_name(call).endswith("Loader"):
         return ""
-    near = [*getattr(source.parent(call), "targets", ()), *call.args[:1]]
-    names = [*map(last_name, near), getattr(source.scope(call), "name", "")]
-    return "eval." * (any(map(FOR_EVALUATION.search, names)) and not any("train" in name for name in names[:-1]))
+    user = source.parent(call)
+    near = [*getattr(user, "targets", ()), *call.args[:1]]
+    names = [*map(last_name, near), getattr(user, "arg", None) or "", getattr(source.scope(call), "name", "")]
+    if isinstance(user, ast.Call):  # as in `evaluate(loader)`, and `fit(model, training, validation)`
+        earlier = user.args[: user.args.index(call)] if call in user.args else []
+        names.append("eval" if any(last_name(each).endswith("Loader") for each in earlier) else last_name(user))
+    return "eval." * (
+        any(map(FOR_EVALUATION.search, names)) and not any("train" in name for name in names[: len(near)])
+    )
+
+
+def _shared_with_evaluation(scene: Scene, found: list[Setting]) -> Iterator[Setting]:
+    """A loader for evaluation that takes the training's batch size can be given one of its own."""
+    for source in scene.sources:
+        for name, node, _ in named_values(source):
+            origins = list(_origins(source, node, "")) if name == "eval.batch_size" and last_name(node) else []
+            shared = next((each for each in found if each.name.rpartition(".")[2] in origins), None)
+            if shared and not FOR_EVALUATION.search(shared.name) and not isinstance(node, ast.Call):
+                where, spell = scene.label(source, node), functools.partial(_in_code, source, [node])
+                yield Setting(
+                    f"edit:{where}:{name}", f"the evaluation's batch_size at {where}", name, shared.value, spell
+                )
+
+
+def _of_generation(scene: Scene) -> Iterator[Setting]:
+    """Numbers without a name: the shape of the prompts, and the bound of the loop that lengthens the cache."""
+    cache = scene.run.cache
+    if cache is None or cache.made.shape is None:
+        return
+    place = scene.place_of(cache.made.site)
+    for source in scene.sources:
+        unnamed: list[tuple[str, ast.expr]] = []
+        for shape in (each for call in source.calls(*_FACTORIES) for each in (call, *call.args)):
+            dims: list[ast.expr] = getattr(shape, "elts", None) or getattr(shape, "args", [])
+            if len(dims) == 2 and whole_number(dims[0]) == cache.made.shape.dims[cache.axis == 0]:
+                unnamed += [("batch", dims[0]), ("prompt_length", dims[1])]
+        for loop in source.every(ast.For):
+            if place and place[0] == source.path and place[1] in lines_of(loop) and last_name(loop.iter) == "range":
+                unnamed += [("new_tokens", each) for each in getattr(loop.iter, "args", [])[-1:]]
+        for name in dict(unnamed):
+            nodes = [node for each, node in unnamed if each == name and (whole_number(node) or 0) > 1]
+            if nodes := [node for node in nodes if whole_number(node) == whole_number(nodes[0])]:
+                knob, label = f"edit:{scene.job.name(source.path)}:{name}", f"the {name.replace('_', ' ')}"
+                spell = functools.partial(_in_code, source, nodes)
+                yield Setting(
+                    knob, f"{label} at {scene.label(source, nodes[0])}", name, whole_number(nodes[0]) or 0, spell
+                )
 
 
 def _overrides_globals(scene: Scene) -> bool:
@@ -212,10 +260,10 @@ def _trace(scene: Scene, knob: events.Knob, found: list[Setting]) -> None:
     calls = source.at(line, ast.Call)
     given = next(filter(None, (keyword(call, name) for call in calls)), None)
     by_position = [] if given else [each for call in calls if last_name(call) == owner for each in call.args]
-    if literal := next((each for each in by_position if whole_number(each) == knob.value), None):
+    literal = next((each for each in by_position if whole_number(each) == knob.value), None)
+    if literal and owner != "DataLoader":
         where, spell = scene.label(source, literal), functools.partial(_in_code, source, [literal])
-        own_name = _purpose(source, literal) + name
-        found.append(Setting(f"edit:{where}:{name}", f"{name} at {where}", own_name, knob.value or 0, spell))
+        found.append(Setting(f"edit:{where}:{name}", f"{name} at {where}", name, knob.value or 0, spell))
         found[-1].reaches.append(knob)
         return
     origins = [origin for node in ([given] if given else by_position) for origin in _origins(source, node, name)]
@@ -243,6 +291,6 @@ def _origins(source: Source, node: ast.expr, name: str, depth: int = 3) -> Itera
         yield from (origin for each in node.args[:1] for origin in _origins(source, each, "", depth))
     elif own := last_name(node):
         yield snake(own)
-        for other, value, _ in _named_values(source) if depth else ():
+        for other, value, _ in named_values(source) if depth else ():
             if other == own and value is not node:
                 yield from _origins(source, value, own, depth - 1)

@@ -12,12 +12,14 @@ from whyoom.fixing.scene import Scene
 from whyoom.fixing.settings import Setting, argument
 from whyoom.fixing.source import Source, keyword
 
+_COUNT_BATCHES = ("accumulate_grad_batches", "limit_train_batches", "val_check_interval")
+
 
 @libraries.register("defaults")
 def defaults(scene: Scene) -> Iterator[Setting]:
     for source, call in _trainers(scene):
         by_hand = any("automatic_optimization" in each.text for each in scene.sources)
-        if not by_hand and not keyword(call, "accumulate_grad_batches"):
+        if not by_hand and not any(keyword(call, name) for name in _COUNT_BATCHES):
             yield argument(scene, source, call, "Trainer.accumulate_grad_batches", 1)
 
 

@@ -64,7 +64,7 @@ def mixes_rows(
                 reference = first_row(usual)
                 if same(reference, first_row(other)):
                     return False
-                if same(reference, first_row(usual)):
+                if all(same(reference, first_row(usual)) for _ in range(4)):  # few draws can agree by chance
                     return True
     return False
 

@@ -1,6 +1,7 @@
 """Runs one call in slices, each recomputed in backward."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from whyoom.core.errors import WhyoomError
 from whyoom.remedies import _guards
 from whyoom.remedies._guards import refusal
 from whyoom.remedies._nested import Path, leaves, replaced
+from whyoom.remedies._rows import ROWS_DEPEND, follow
+from whyoom.remedies._state import State
 
 
 @dataclass
@@ -47,7 +50,7 @@ class Slicer:
             result = call.in_slices(_even_sizes(first.shape[self.dim], int(self.size)))
             kind = (module.training, *inputs)
             if _is_eager() and not first.is_meta and kind not in self._probed:
-                call.check_rows_independent()
+                call.check_rows_independent(int(self.size))
                 self._probed.add(kind)
         return result
 
@@ -109,7 +112,9 @@ class _Call:
             )
         return self._joined([*results, *(evaluate(*parts) for parts in slices)], sizes)
 
-    def check_rows_independent(self) -> None:
+    def check_rows_independent(self, most: int) -> None:
+        """By the values of two rows. Where two may not fit, by following the operators without data."""
+
         def evaluate(*rows: int) -> list[Tensor]:
             parts = [
                 torch.stack([each.select(self.dim, row) for row in rows], self.dim) for each in self.inputs.values()
@@ -117,7 +122,12 @@ class _Call:
             return list(self._outputs(self._evaluate(*parts), len(rows)).values())
 
         first = next(iter(self.inputs.values()))
-        if _guards.mixes_rows(self.module, evaluate, first.shape[self.dim], self.dim, first.device):
+        if most > 1:
+            with State(self.module, tensors=False).again():
+                mixes = _guards.mixes_rows(self.module, evaluate, first.shape[self.dim], self.dim, first.device)
+        else:
+            mixes = ROWS_DEPEND in (follow(self.module, self.method, self.arguments, self.inputs, self.dim)[0] or "")
+        if mixes:
             raise refusal(
                 self.module,
                 f"the output for one row along dimension {self.dim} depends on the other rows (a mean, a softmax, "
@@ -133,25 +143,27 @@ class _Call:
         """Backward comes later, and must find the module and the arguments as they are now."""
         tensors = {path: leaf for path, leaf in leaves(self.arguments) if isinstance(leaf, Tensor)}
         self.arguments = replaced(self.arguments, dict.fromkeys(self.inputs))  # our own containers
-        layers = list(self.module.modules())
         weights = [weight for weight in self.module.parameters() if not nn.parameter.is_lazy(weight)]
-        modes, trained = [layer.training for layer in layers], [weight.requires_grad for weight in weights]
+        trained = [weight.requires_grad for weight in weights]
         read = [*weights, *(tensor for path, tensor in tensors.items() if path not in self.inputs)]
         versions = _guards.versions(read)
 
-        def evaluate(*parts: Tensor) -> Any:
+        def evaluate(states: list[State], *parts: Tensor) -> Any:
             if _guards.versions(read) != versions:
                 raise refusal(
                     self.module,
                     "its weights or a shared argument changed in place before backward, so the slices cannot be "
                     "recomputed. Call backward before the optimizer's step.",
                 )
-            with _guards.flags(layers, "training", modes), _guards.flags(weights, "requires_grad", trained):
+            if not states:  # the first pass of this slice
+                states.append(State(self.module, tensors=False))
+                return self._evaluate(*parts[: len(self.inputs)])
+            with states[0].again(), _guards.flags(weights, "requires_grad", trained):
                 return self._evaluate(*parts[: len(self.inputs)])
 
         # The checkpoint learns from its arguments which device's random state and autocast to restore.
         hints = [weight.detach().new_empty(0) for weight in weights[:1]]
-        return lambda *parts: checkpoint(evaluate, *parts, *hints, use_reentrant=False)
+        return lambda *parts: checkpoint(functools.partial(evaluate, []), *parts, *hints, use_reentrant=False)
 
     def _joined(self, results: list[Any], sizes: Sequence[int]) -> Any:
         outputs = [self._outputs(result, rows) for result, rows in zip(results, sizes, strict=True)]

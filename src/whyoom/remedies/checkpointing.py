@@ -1,7 +1,8 @@
 """`whyoom.checkpointed`."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -9,8 +10,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from whyoom.core.errors import WhyoomError
-from whyoom.remedies import _guards
 from whyoom.remedies._overriding import override
+from whyoom.remedies._state import State
 from whyoom.remedies.chunking import unwrapped
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -21,8 +22,8 @@ _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is
 def checkpointed(module: Module) -> Module:
     """Make `module` keep only its inputs for backward, and compute its activations again there.
 
-    Gradients and dropout's masks stay the same, and batch norm updates its running statistics once. The module is
-    changed in place and returned. Deep copies stay checkpointed; pickles hold the plain module.
+    The second pass sees the buffers, attributes and random generators that the first saw, and leaves no mark on them.
+    The module is changed in place and returned. Deep copies stay checkpointed; pickles hold the plain module.
     """
     if not isinstance(module, nn.Module):
         raise WhyoomError(f"checkpointed() takes a torch.nn.Module, not a {type(module).__name__}.")
@@ -33,12 +34,23 @@ def checkpointed(module: Module) -> Module:
     return module
 
 
+def checkpoint_every(kind: type[nn.Module]) -> None:
+    """The same for all modules of a class, made yet or not."""
+    forward = kind.forward
+
+    @functools.wraps(forward)
+    def recomputed(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return _recomputed(module, functools.partial(forward, module), *args, **kwargs)
+
+    kind.forward = recomputed
+
+
 def _recomputed(module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
     if _is_compiling():
         return checkpoint(forward, *args, use_reentrant=False, **kwargs)
-    modes = [layer.training for layer in module.modules()]
+    state = State(module, (args, kwargs))
     # The checkpoint learns from its positional arguments which device's random state to restore.
     hint = next((weight.detach().new_empty(0) for weight in module.parameters()), None)
     return checkpoint(
@@ -46,33 +58,18 @@ def _recomputed(module: nn.Module, forward: Callable[..., Any], /, *args: Any, *
         hint,
         *args,
         use_reentrant=False,
-        context_fn=lambda: (contextlib.nullcontext(), _Again(module, modes)),
+        context_fn=lambda: (contextlib.nullcontext(), _Again(state)),
     )
 
 
 class _Again:
     """Around each recomputation, of which `retain_graph=True` makes several."""
 
-    def __init__(self, module: nn.Module, modes: list[bool]) -> None:
-        self._module, self._modes = module, modes
-        self._stack = contextlib.ExitStack()
+    def __init__(self, state: State) -> None:
+        self._state, self._stack = state, contextlib.ExitStack()
 
     def __enter__(self) -> None:
-        layers = list(self._module.modules())
-        self._stack.enter_context(_guards.flags(layers, "training", self._modes))
-        for layer in layers:
-            if isinstance(layer, nn.modules.batchnorm._NormBase):
-                self._stack.enter_context(_spare_statistics(layer))
+        self._stack.enter_context(self._state.again())
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
-
-
-@contextlib.contextmanager
-def _spare_statistics(layer: nn.Module) -> Iterator[None]:
-    own = dict(layer._buffers)
-    layer._buffers.update({name: buffer.clone() for name, buffer in own.items() if buffer is not None})
-    try:
-        yield
-    finally:
-        layer._buffers.update(own)

@@ -140,6 +140,7 @@ class Advice:
     change: Change | None = None  # the same, as --set takes it
     verified_verdict: Verdict | None = None
     results_checked: bool = True  # False when they should stay the same, but nothing has shown that for this job
+    in_distribution: bool = False  # they are the same but for other random draws
 
 
 @dataclass(frozen=True, kw_only=True)

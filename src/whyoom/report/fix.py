@@ -32,6 +32,7 @@ class Fix:
     environment: dict[str, str] = field(default_factory=dict)
     changes: tuple[Change, ...] = ()
     tried: tuple[Attempt, ...] = ()  # in the order of their runs, without the first
+    runs: int = 1  # in all
     before: Attempt  # the job as it was given
     cause: str | None = None  # the main one, then
     patch: str = ""  # a unified diff
@@ -40,3 +41,5 @@ class Fix:
     smallest_card: str | None = None  # with room for the job as it was given, on paper
     cards: int | None = None  # of this kind that would take it, on paper, if it shards its model
     held_back: tuple[Change, ...] = ()  # what should fit on paper, but would change results
+    short_of_ram: tuple[Change, ...] = ()  # what should fit on paper, if the host had more memory
+    ram_needed: int | None = None  # for that

@@ -6,6 +6,19 @@ from whyoom.core.units import format_size
 from whyoom.report import Advice
 
 SMALLER_BATCH = Advice(text="Use a smaller batch, or shorter or smaller inputs.", changes_results=True)
+SMALLER_EVALUATION = Advice(
+    text="Evaluate on fewer rows at a time, or on smaller inputs. The training's batch can stay.",
+    changes_results=False,
+    results_checked=False,
+)
+SPARSE_MATRIX = Advice(
+    text="Multiply by a sparse adjacency matrix, which needs no row for each edge.",
+    changes_results=False,
+    results_checked=False,
+)
+SAMPLE_GRAPH = Advice(
+    text="Work on a part of the graph at a time: sample neighbours, or cluster.", changes_results=True
+)
 NO_GRAD = Advice(
     text="Run evaluation and rollouts under torch.no_grad(), and keep loss.item() rather than the loss.",
     changes_results=False,

@@ -12,6 +12,7 @@ _SPECIFIC_FIRST = (
     "retained-graph",
     "unneeded-autograd",
     "kernel-stack",
+    "kv-cache",
     "growing-container",
     "worker-contexts",
     "other-processes",
@@ -23,7 +24,16 @@ _SPECIFIC_FIRST = (
 def findings(card: Evidence, device: int | None) -> list[Finding]:
     """The main cause first."""
     if card.replays:  # a pasted message is answered without importing what replays a capture
-        from whyoom.analysis.causes.runs import activations, bulk, held_data, kernel_stack, leaks, refusals, workers
+        from whyoom.analysis.causes.runs import (
+            activations,
+            bulk,
+            generation,
+            held_data,
+            kernel_stack,
+            leaks,
+            refusals,
+            workers,
+        )
     claims = sorted((claim for each in RULES for claim in each(card)), key=_order)
     return [
         replace(finding, device=device)

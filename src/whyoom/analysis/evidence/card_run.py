@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
-from whyoom.analysis.evidence import attribution, cuts, roles
+from whyoom.analysis.evidence import attribution, cuts, roles, shapes
 from whyoom.analysis.replay import forecast
 from whyoom.analysis.replay.card import Conditions, Failure, Replayer
 from whyoom.analysis.replay.luck import other_outcomes
@@ -135,7 +135,20 @@ class Run:
     @cached_property
     def blocks(self) -> list[roles.Live]:
         """Those live at the peak."""
+        cached = {block.born for block in self.cache.blocks} if self.cache else set()
+        return [block._replace(role="activations") if block.born in cached else block for block in self._blocks]
+
+    @cached_property
+    def _blocks(self) -> list[roles.Live]:
         return roles.live_at(self.track, self.result.peak.position, self.result.sizes_at_peak(), self.phases)
+
+    @cached_property
+    def cache(self) -> shapes.Cache | None:
+        return shapes.cache(self.requests, self._blocks)
+
+    @cached_property
+    def edges(self) -> int | None:
+        return shapes.edges(self.requests, self.blocks)
 
     @cached_property
     def live(self) -> tuple[Tensors, ...]:
@@ -152,7 +165,7 @@ class Run:
 
     @cached_property
     def batch(self) -> attribution.Batch | None:
-        return attribution.batch(self.live)
+        return None if self.edges else attribution.batch(self.live)
 
     @property
     def outside(self) -> dict[str, int]:

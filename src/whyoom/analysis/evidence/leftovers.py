@@ -32,8 +32,9 @@ def of(run: Run) -> Leftovers:
 
 
 def ordinary(run: Run, *wanted: str) -> list[Tensors]:
-    """As `run.live_as`, less the leftovers that are large enough for a finding of their own."""
-    large = [blocks for blocks in of(run) if (sum(each.size for each in blocks) + run.to_come) * 10 >= run.room]
+    """As `run.live_as`, less the leftovers and the cache, where they are large enough for a finding of their own."""
+    kinds = [*of(run), run.cache.blocks if run.cache else []]
+    large = [blocks for blocks in kinds if (sum(each.size for each in blocks) + run.to_come) * 10 >= run.room]
     if not any(large):
         return run.live_as(*wanted)
     explained = {block.born for blocks in large for block in blocks}
@@ -44,7 +45,7 @@ def ordinary(run: Run, *wanted: str) -> list[Tensors]:
 def _find(run: Run) -> Leftovers:
     by_place: dict[Place, list[Live]] = defaultdict(list)
     for block in run.blocks:
-        if block.role not in (*MODEL_STATE, "workspace"):
+        if block.role not in (*MODEL_STATE, "workspace") and not (run.cache and run.cache.has(block.request)):
             by_place[block.request.place].append(block)
     growing = {request.place for request in run.forecast.requests} if run.forecast else set()
     piles = {

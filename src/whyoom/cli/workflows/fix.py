@@ -1,23 +1,19 @@
 """From a job that does not fit to a change that was run, and does."""
 
-import dataclasses
 import os
-import shutil
 import sys
-import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from whyoom.cli.workflows import explain, outputs, running, simulate, trials
+from whyoom.cli.workflows import outputs, running, simulate
 from whyoom.cli.workflows.options import FilePath, Options, keywords_of
 from whyoom.cli.workflows.running import Result
-from whyoom.cli.workflows.trials import Ran
+from whyoom.cli.workflows.trials import Ran, Trials, announce
 from whyoom.core import secrets
 from whyoom.core.changes import Change
 from whyoom.core.errors import WhyoomError
-from whyoom.core.units import format_size
-from whyoom.fixing import advice, levers, planning
-from whyoom.fixing.job import Job
+from whyoom.fixing import advice, planning
 from whyoom.fixing.levers import offer
 from whyoom.fixing.planning import Plan
 from whyoom.fixing.scene import Scene
@@ -27,7 +23,8 @@ from whyoom.report import Report
 from whyoom.report.fix import INTERRUPTED, Attempt, Fix
 
 _PROGRESS = 0.97  # of the need, below which a run that still fails is built on
-_ROOMY = 0.65  # of the card, below which a milder change is worth one more run
+_ROOMY = 0.65  # of the card, below which less recomputing is worth one more run
+_FULL = 0.985  # of the card, that a change to results is eased for once a run has corrected the paper
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,13 +54,13 @@ def run(argv: list[str], options: FixOptions) -> Result:
     running.check(argv, options)
     files = {"capture": options.output, "json": options.json, "html": options.html, "patch": options.patch}
     outputs.check(**files, force=options.force, inputs=commands.own_files(argv))
-    with tempfile.TemporaryDirectory(prefix="whyoom-") as folder:
-        search = _Search(Job(tuple(argv), os.getcwd()), options, folder)
+    with Trials(argv, options, simulate.once, quiet=options.patch == outputs.STDOUT) as trials:
+        search = _Search(trials, options)
         search.run()
         report = search.report()
     if options.patch is not None and report.fix:
         _write(options.patch, report.fix.patch)
-    return Result(report, search.interrupted)
+    return Result(report, trials.interrupted)
 
 
 def _write(path: FilePath, patch: str) -> None:
@@ -83,48 +80,34 @@ class _State(NamedTuple):
     """A run, with the changes that led to it."""
 
     ran: Ran
-    capture: str
     changes: tuple[Change, ...] = ()
     extra_work: float = 1.0
-
-    @property
-    def is_short(self) -> bool:
-        return self.ran.analysis.is_short
-
-    @property
-    def load(self) -> float:
-        return trials.load(self.ran.report)
 
 
 class _Search:
     """Plans from the latest run that helped. A run shows how far off the paper was, or a peak that the last one hid."""
 
-    def __init__(self, job: Job, options: FixOptions, folder: str) -> None:
-        self._asked, self._folder = options, folder
-        shared = {field.name: getattr(options, field.name) for field in dataclasses.fields(Options)}
-        self._options = replace(Options(**shared), verify=False)
+    def __init__(self, trials: Trials, options: FixOptions) -> None:
+        self._trials, self._asked = trials, options
         self._tried: list[Attempt] = []
         self._dropped: set[str] = set()  # knobs
         self._held_back: tuple[Change, ...] = ()
-        self._runs, self.interrupted = 0, False
-        self._first = self._best = _State(*self._simulate(job, quiet=options.patch == outputs.STDOUT))
+        self._best = _State(trials.first)
 
     def run(self) -> None:
-        while self._best.is_short and self._can_run:
-            base = self._best
-            scene = Scene(base.ran.analysis, base.ran.job)
-            offered = offer.of(scene)
-            while self._best is base and self._can_run:
-                if (plan := self._choose(scene, offered)) is None:
-                    return
-                self._follow(base, scene, plan)
+        while self._best.ran.is_short and self._can_run:
+            scene = self._trials.scene(self._best.ran)
+            if (plan := self._choose(scene)) is None:
+                return
+            if not self._trials.probe(self._best.ran, plan):
+                self._follow(self._best, scene, plan)
 
     @property
     def _can_run(self) -> bool:
-        return self._runs < MOST_RUNS and not self.interrupted
+        return len(self._trials) < MOST_RUNS and not self._trials.interrupted
 
-    def _choose(self, scene: Scene, offered: list[levers.Lever]) -> Plan | None:
-        left = [lever for lever in offered if lever.knob not in self._dropped and lever.checked]
+    def _choose(self, scene: Scene) -> Plan | None:
+        left = [each for each in offer.of(scene) if each.knob not in self._dropped and (each.checked or each.probe)]
         plans = planning.ranked(scene.paper, scene.job, left)
         if plans and not (self._asked.keep_results and plans[0].changes_results):
             return plans[0]
@@ -134,96 +117,96 @@ class _Search:
 
     def _follow(self, base: _State, scene: Scene, plan: Plan) -> None:
         state = self._try(base, plan)
-        if state is None or (state.is_short and not _has_helped(base, state)):
+        if state and self._trials.refutes(base.ran, plan, state.ran):
+            self._tried.pop()  # it is planned again, as a change to results
+        elif state and (not state.ran.is_short or _has_helped(base.ran, state.ran)):
+            self._best = state
+            self._tune(base, scene, plan)
+        else:
             self._dropped.add(max(plan.steps, key=lambda lever: (lever.risk, plan.steps[lever].cost)).knob)
-            return
-        self._best = state
-        is_costly = any(lever.changes_results or "checkpoint:" in lever.knob for lever in plan.steps)
-        if self._can_run and (state.is_short or (is_costly and state.load < _ROOMY)):
-            again = planning.tuned(scene.paper, list(plan.steps), error=state.load / plan.load)
-            is_stronger = sum(each.cost for each in again.steps.values()) > sum(
-                each.cost for each in plan.steps.values()
-            )
-            if again.changes != plan.changes and again.load <= 1 and is_stronger == state.is_short:
-                other = self._try(base, again)
-                if other and (not other.is_short or (state.is_short and other.load < _PROGRESS * state.load)):
-                    self._best = other
+
+    def _tune(self, base: _State, scene: Scene, plan: Plan) -> None:
+        """Close in on the mildest steps that fit, by lines through what the paper said and what the runs did."""
+        paper, levers = scene.paper, list(plan.steps)
+        points = [(max(paper.loads([])), base.ran.load), (plan.load, self._best.ran.load)]
+        failed, fitted = (plan.cost, float("inf")) if self._best.ran.is_short else (0.0, plan.cost)
+        is_costly = any(step.extra_work > 1 and "checkpoint" in each.knob for each, step in plan.steps.items())
+        while self._can_run:
+            ran = self._best.ran
+            if not (ran.is_short or plan.changes_results or (is_costly and ran.load < _ROOMY)):
+                return
+            again = planning.tuned(paper, levers, _through(points), _FULL if plan.changes_results else None)
+            if not failed < again.cost < fitted or again.load > 1 or not (other := self._try(base, again)):
+                return
+            points.append((max(paper.loads(again.effects)), other.ran.load))
+            failed, fitted = (again.cost, fitted) if other.ran.is_short else (failed, again.cost)
+            if not other.ran.is_short or (ran.is_short and other.ran.load < _PROGRESS * ran.load):
+                self._best = other
+            elif ran.is_short:
+                return
 
     def _try(self, base: _State, plan: Plan) -> _State | None:
         """None if the changes are of no use, whatever the job then needs."""
-        trials.announce(f"run {self._runs + 1}: {' '.join(change.text for change in plan.changes)}")
+        trials, number = self._trials, len(self._trials) + 1
+        announce(f"run {number}: {' '.join(change.text for change in plan.changes)}")
         changes = tuple({change.knob: change for change in (*base.changes, *plan.changes)}.values())
-        ran, capture = self._simulate(base.ran.job.after(plan.spelling), quiet=True)
-        if self.interrupted:
+        ran = trials.run(base.ran.job.after(plan.spelling))
+        if trials.interrupted:
             self._tried.append(Attempt(changes=changes, verdict="unknown", dropped=INTERRUPTED))
             return None
-        dropped = trials.failure(self._first.ran.report, ran.report)
-        if not dropped and _trains(base.ran) and not (_trains(ran) or ran.analysis.is_short):
-            dropped = "The job no longer trains."
-        if not dropped and any(lever.cuts_graph for lever in plan.steps):
-            lost = sorted(_trained(base.ran) - _trained(ran))
-            dropped = f"`{lost[0]}` no longer gets a gradient." if lost else None
-        self._tried.append(attempt := _attempt(ran.report, changes, dropped))
-        need = f", needs {format_size(attempt.needed)}" if attempt.needed else ""
-        trials.announce(f"run {self._runs}: {dropped or attempt.verdict + need}")
-        return None if dropped else _State(ran, capture, changes, base.extra_work + plan.extra_work - 1)
-
-    def _simulate(self, job: Job, *, quiet: bool) -> tuple[Ran, str]:
-        self._runs += 1
-        capture = os.path.join(self._folder, str(self._runs))
-        ran = trials.run(job, replace(self._options, output=capture), simulate.once, quiet=quiet)
-        self.interrupted = ran.interrupted
-        return ran, capture
+        dropped = trials.failure(base.ran, plan, ran)
+        self._tried.append(_attempt(ran, changes, dropped))
+        announce(f"run {number}: {dropped or ran.outcome}")
+        return None if dropped else _State(ran, changes, base.extra_work + plan.extra_work - 1)
 
     def report(self) -> Report:
-        first, best, asked = self._first.ran, self._best, self._asked
-        job, report = first.job if best.is_short else best.ran.job, best.ran.report
-        changes = () if best.is_short else best.changes
-        if best.is_short:
-            report = replace(advice.advised(best.ran.analysis, best.ran.job), next_command=None)
-        if asked.output is not None:
-            shutil.copyfile(best.capture, asked.output)
-        if report.charts is None and outputs.need_charts(asked.html):
-            report = replace(report, charts=explain.read(best.capture, charts=True).charts)
+        trials, first, best, asked = self._trials, self._trials.first, self._best, self._asked
+        failed = best.ran.is_short
+        job, changes = (first.job, ()) if failed else (best.ran.job, best.changes)
+        report = trials.conclude(best.ran, advised=failed)
+        changes_results = any(change.changes_results for change in changes)
+        scene = trials.scene(first) if first.is_short else None
+        ruled_out = advice.with_more_ram(scene) if scene and (failed or changes_results) else None
         found = Fix(
-            needed=None if best.is_short else trials.needed(report),
-            changes_results=any(change.changes_results for change in changes),
+            needed=None if failed else best.ran.needed,
+            changes_results=changes_results,
             extra_work=round(best.extra_work, 3) if changes else 1.0,
             command=tuple(secrets.in_words(job.argv)),
             environment=dict(job.environment),
             changes=changes,
             tried=tuple(self._tried),
-            before=_attempt(first.report, (), None),
-            cause=first.report.findings[0].cause if self._first.is_short and first.report.findings else None,
+            runs=len(trials),
+            before=_attempt(first, (), None),
+            cause=first.report.findings[0].cause if first.is_short and first.report.findings else None,
             patch=job.diff(),
             patch_file=None if asked.patch in (None, outputs.STDOUT) else os.fspath(asked.patch),
             is_new_command=job.argv != first.job.argv or bool(job.environment),
             smallest_card=first.analysis.smallest_card,
-            cards=advice.cards_needed(Scene(first.analysis, first.job)) if self._first.is_short else None,
-            held_back=self._held_back if best.is_short else (),
+            cards=advice.cards_needed(scene) if scene else None,
+            held_back=self._held_back if failed else (),
+            short_of_ram=tuple(ruled_out[0].changes) if ruled_out else (),
+            ram_needed=ruled_out[1] if ruled_out else None,
         )
-        return replace(report, fix=found)
+        return replace(report, fix=found, next_command=None if failed else report.next_command)
 
 
-def _attempt(report: Report, changes: tuple[Change, ...], dropped: str | None) -> Attempt:
-    verdict = "oom" if report.over_budget else report.verdict
-    return Attempt(
-        changes=changes, verdict=verdict, needed=trials.needed(report), host=report.host.peak, dropped=dropped
-    )
+def _through(points: list[tuple[float, float]]) -> Callable[[float], float]:
+    """The line through the two that are nearest to a full card, one on each side if there is one."""
+    ordered = sorted(points, key=lambda point: abs(point[1] - 1))
+    (x, y), *rest = ordered
+    other_x, other_y = next((each for each in rest if (each[1] > 1) != (y > 1)), rest[0])
+    slope = (other_y - y) / (other_x - x) if other_x != x else 0
+    return (lambda load: y + (load - x) * slope) if 0 < slope < float("inf") else lambda load: load * y / x
 
 
-def _has_helped(before: _State, after: _State) -> bool:
+def _attempt(ran: Ran, changes: tuple[Change, ...], dropped: str | None) -> Attempt:
+    verdict = "oom" if ran.report.over_budget else ran.report.verdict
+    return Attempt(changes=changes, verdict=verdict, needed=ran.needed, host=ran.report.host.peak, dropped=dropped)
+
+
+def _has_helped(before: Ran, after: Ran) -> bool:
     """Also when the card and the host were both short and one is mended, or when the job now gets further."""
-    old, new = before.ran.report, after.ran.report
-    pairs = [(trials.needed(old), trials.needed(new)), (old.host.peak, new.host.peak if old.host.capacity else None)]
+    old, new = before.report, after.report
+    pairs = [(before.needed, after.needed), (old.host.peak, new.host.peak if old.host.capacity else None)]
     further = after.load > before.load and old.oom and new.oom and old.oom.phase != new.oom.phase
     return bool(further) or any(one and other and other < _PROGRESS * one for one, other in pairs)
-
-
-def _trains(ran: Ran) -> bool:
-    return any("backward" in process.spans for process in ran.analysis.timeline.processes)
-
-
-def _trained(ran: Ran) -> set[str]:
-    tags = (tag for track in ran.analysis.timeline.tracks for tag in track.tags.values())
-    return {tag.name for tag in tags if tag.role == "gradients" and tag.name}

@@ -16,10 +16,17 @@ _MOST = 4  # further runs
 
 
 class Retries:
-    def __init__(self) -> None:
+    def __init__(self, most: int = _MOST) -> None:
+        self._most = most
         self.fields: dict[str, Any] = {"spared": [], "looping": []}  # of the next run's settings
         self._runs = 0
         self._last: Report | None = None
+
+    def for_a_trial(self) -> "Retries":
+        """A changed job is spared what this one had to be. If it fails, the change is the likelier cause."""
+        further = Retries(most=1)
+        further.fields = {name: list(places) for name, places in self.fields.items()}
+        return further
 
     def final(self, settings: Settings, report: "Report") -> "Report | None":
         """The report to give, or None if the job is to run again."""
@@ -30,7 +37,7 @@ class Retries:
         if self._last and report.verdict != "oom" and any(kind == "spent" for kind, _, _ in done):
             return self._last
         self._runs += 1
-        why = self._choose(done, report) if self._runs <= _MOST else None
+        why = self._choose(done, report) if self._runs <= self._most else None
         if why is None:
             return report
         self._last = report

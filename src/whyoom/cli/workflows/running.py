@@ -102,6 +102,7 @@ def run(
     watched: str | None = None,
     quiet: bool = False,
     advise: "Advisor | None" = None,
+    retries: Retries | None = None,
     **fields: Any,
 ) -> Result:
     """`watched` is a knob whose value to learn. `quiet` is for a further run, whose output would only repeat."""
@@ -112,7 +113,7 @@ def run(
         changes.append(Change(watched))
     told = [(change.knob, change.value) for change in changes]
     provided: list[Request] = []
-    report, retries, began = None, Retries(), time.monotonic()
+    report, retries, began = None, retries or Retries(), time.monotonic()
     while report is None:
         with (
             new_capture(header, options, changes=told, **fields, **retries.fields) as settings,

@@ -257,9 +257,47 @@ class Module(NamedTuple):
     input_bytes: int
     output_bytes: int
     trains: bool  # its output is part of a graph
-    drops: bool  # it has dropout, switched on
+    drops: bool  # it draws random numbers for its rows, as dropout does
     is_changed: bool  # by a remedy, or by a library that replaced its `forward`
     cuts: list[Cut]
+    reaches_outside: bool = False  # a second pass might repeat a side effect that no remedy can undo
+    has_state: bool = False  # the pass that it is part of changes buffers, or draws from Python's or NumPy's generator
+    home: str = ""  # the Python module that defines its class
+
+
+class Offer(NamedTuple):
+    """An object of the script's has a method by which its library saves memory."""
+
+    time: int
+    name: str  # the script's: "pipe.vae"
+    where: str  # as for a module
+    method: str
+
+
+class Switch(NamedTuple):
+    """A parser gave the script a truth value or a device."""
+
+    time: int
+    flag: str
+    value: bool | str
+    bare: bool  # the flag takes no value, and being there turns it over
+
+
+class Accumulated(NamedTuple):
+    """What the first optimizer step showed, in a run that was made to see whether accumulating keeps results."""
+
+    time: int
+    objection: str | None
+    samples: int | None  # in an epoch, where that was seen
+    weighs_parts: bool  # a short last batch counts for as much as it holds
+    draws: bool  # torch draws random numbers for the rows
+
+
+class Schedule(NamedTuple):
+    """The learning rates at the first optimizer step, and the settings of their schedulers."""
+
+    time: int
+    numbers: list[float]
 
 
 class KernelStack(NamedTuple):
@@ -429,6 +467,7 @@ Event = (
     | PoolReleased
     | Simulated | OptimizerMade | Knob | Holder | KernelStack | Measured | Refusal | Unwritten | HostUse | HostGrowth
     | Callers | Module | Shortened | Forced | Growth | SkippedPeak | Blocked | BuiltFor
+    | Offer | Switch | Accumulated | Schedule
 )  # fmt: skip
 
 # The first item of each line in the file: "empty-cache" for EmptyCache. The two frequent ones are short.

@@ -24,15 +24,24 @@ class Step(NamedTuple):
     extra_work: float = 1.0  # arithmetic, after / before
 
 
+class Probe(NamedTuple):
+    """A run that would show whether accumulating keeps results."""
+
+    spelling: Spelling
+    primes: tuple[int, int]  # rows in a batch, and batches in a step
+
+
 @dataclass(frozen=True, eq=False)
 class Lever:
     knob: str
     steps: Sequence[Step]  # the mildest first
     changes_results: bool = False
     checked: bool = True  # False when results should stay the same, and the run could not show it
+    draws: bool = False  # results are the same only in distribution
+    probe: Probe | None = None
     claims: tuple[str, ...] = ()  # modules or settings, by dotted names, that no other lever may change too
     fills: float = 0.94  # of the card, that its step is chosen for
-    risk: int = 0  # of several in a run that crashed, the highest is blamed
+    risk: int = 0  # of several in a run that crashed, the highest is blamed. From 3, only a run shows that it works
     cuts_graph: bool = False
 
     def goes_with(self, other: "Lever") -> bool:

@@ -12,7 +12,7 @@ from whyoom.fixing.paper import Effect, Part
 from whyoom.fixing.scene import Place, Scene
 from whyoom.fixing.source import Source, is_written, keyword, last_name, mentions
 
-_COPYING = 0.4  # a guess at the time that moving each batch adds
+COPYING = 0.4  # a guess at the time that moving each batch adds
 _LOADERS = {"load": "map_location", "load_file": "device"}  # torch's and safetensors', each with its second argument
 _WITHOUT_CHANCE = ("zeros", "empty", "ones", "full", "tensor", "as_tensor")  # the host draws other random numbers
 
@@ -23,7 +23,7 @@ def levers(scene: Scene) -> Iterator[Lever]:
         if part.is_passing and part.site.module is None and part.site.origin in ("upload", "factory", "op"):
             held.setdefault(scene.place_of(part.site), []).append(part)
     for place, parts in held.items():
-        if effect := _moved(scene, parts):
+        if effect := moved(scene, parts):
             yield from _loaded_on_host(scene, place, effect)
             yield from _read_in_parts(scene, place, effect)
     piles = containers.held(scene)
@@ -39,12 +39,13 @@ def levers(scene: Scene) -> Iterator[Lever]:
             for part in passing
             if part.request.place in places or (part.site.op in ("cat", "stack") and scene.place_of(part.site) in joins)
         ]
-        if effect := _moved(scene, parts):
+        if effect := moved(scene, parts):
             yield from _stored_on_host(scene, name, effect)
 
 
-def _moved(scene: Scene, parts: list[Part]) -> Effect | None:
-    chosen = set(parts)
+def moved(scene: Scene, parts: list[Part]) -> Effect | None:
+    cache = scene.run.cache  # every step reads all of it
+    chosen = {part for part in parts if not (cache and cache.has(part.request))}
     size = scene.paper.most_in(chosen.__contains__)
     return Effect(lambda part: part not in chosen, adds_on_host=size) if size * 30 > scene.run.room else None
 
@@ -95,7 +96,7 @@ def _stored_on_host(scene: Scene, holder: str, effect: Effect) -> Lever | None:
         else:
             spelling += source.suffix(item, ".cpu()")
     where = scene.label(*found[0])
-    step = Step("cpu", f"Keep what goes into `{holder}` at {where} in host memory.", effect, spelling, _COPYING)
+    step = Step("cpu", f"Keep what goes into `{holder}` at {where} in host memory.", effect, spelling, COPYING)
     return Lever(f"edit:{where}:cpu", [step], risk=3)
 
 
@@ -118,7 +119,7 @@ def _read_in_parts(scene: Scene, place: Place | None, effect: Effect) -> Lever |
     spelling = [*_left_on_host(source, made.value), *_moved_parts(source, target, device)]
     where = scene.label(source, made)
     text = f"Keep `{ast.unparse(target)}` ({where}) in host memory, and move each part to the GPU as it is used."
-    return Lever(f"edit:{where}:cpu", [Step("cpu", text, effect, spelling, _COPYING)], claims=(f"line:{line}",), risk=3)
+    return Lever(f"edit:{where}:cpu", [Step("cpu", text, effect, spelling, COPYING)], claims=(f"line:{line}",), risk=3)
 
 
 def _moved_parts(source: Source, target: ast.Name | ast.Attribute, device: str) -> Spelling:

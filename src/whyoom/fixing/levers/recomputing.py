@@ -4,8 +4,8 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 
-from whyoom.core.capture.events import Cut, Module
-from whyoom.fixing.job import Spelling
+from whyoom.core.capture.events import Cut, Module, Offer
+from whyoom.fixing.job import Recompute, Spelling
 from whyoom.fixing.levers import EDIT, Lever, Step, where_spellable
 from whyoom.fixing.paper import Effect, Moment, Part
 from whyoom.fixing.scene import Scene
@@ -13,6 +13,7 @@ from whyoom.fixing.source import LOOPS, Source, is_written, mentions
 
 _INDEX = re.compile(r"\[(\d+)\](?=[^\[]*$)")  # the last
 _NUMBER = re.compile(r"\d+(?=\D*$)")  # the last: an index, or as in `layer3`
+_LAYER = re.compile(r".*?\.(?!\d)\w+\.\d+")  # the first member of a named list
 _FORWARD = 1 / 3  # of a training step's arithmetic
 _CANDIDATES = 12
 _MOST_SLICES = 1024
@@ -27,12 +28,18 @@ def levers(scene: Scene) -> Iterator[Lever]:
     whole = {tuple(_with_namesakes(group, named)): None for group in alike.values()}
     groups = [[named[name] for name in names] for names in whole]
     groups = [group for group in groups if len({each.where for each in group}) == 1]
-    held = [scene.paper.most_in(_inside(group)) for group in groups]
+    held = [scene.paper.most_in(inside(group)) for group in groups]
     for size, group in sorted(zip(held, groups, strict=True), key=lambda pair: -pair[0])[:_CANDIDATES]:
         if size * 50 > scene.run.room:
             for dim in (0, 1):
                 yield from _chunked(scene, group, dim)
             yield from _checkpointed(scene, group)
+    unnamed: dict[str, list[Module]] = {}
+    for module in scene.modules:
+        if not module.name and module.trains and _NUMBER.fullmatch(module.path.rpartition(".")[2]):
+            unnamed.setdefault(f"{module.home}.{module.type}", []).append(module)
+    for kind, group in unnamed.items():
+        yield from _every(scene, kind, group)
 
 
 def _with_namesakes(group: dict[str | None, Module], named: dict[str | None, Module]) -> list[str | None]:
@@ -64,7 +71,7 @@ def slices(
     ]
 
 
-def before_first_call(scene: Scene, module: Module) -> tuple[Source, ast.stmt]:
+def before_first_call(scene: Scene, module: Module | Offer) -> tuple[Source, ast.stmt]:
     """A statement before which its name works: as far out of the loops around that call as can be."""
     source, line = scene.source_at(scene.place(module.where))
     root = re.split(r"[.\[]", module.name or "")[0]
@@ -87,7 +94,7 @@ def _index(module: Module) -> int:
     return int(match[1]) if (match := _INDEX.search(module.name or "")) else 0
 
 
-def _inside(modules: list[Module]) -> Callable[[Part], bool]:
+def inside(modules: list[Module]) -> Callable[[Part], bool]:
     paths = tuple(f"{module.path}." for module in modules)
     return lambda part: part.is_passing and f"{part.site.module}.".startswith(paths)
 
@@ -125,9 +132,9 @@ def _for_each(scene: Scene, modules: list[Module], code: str) -> tuple[str, Spel
 
 def _has_more(scene: Scene, modules: list[Module]) -> bool:
     """Whether their container has other members, such as plain layers, of which the survey does not tell."""
-    container, inside = modules[0].path.rpartition(".")[0], _inside(modules)
+    container, is_inside = modules[0].path.rpartition(".")[0], inside(modules)
     parts = (Part(request, None) for request in scene.run.requests if request.site.origin in ("graph", "op"))
-    others = any(part.is_in(container) and part.site.module != container and not inside(part) for part in parts)
+    others = any(part.is_in(container) and part.site.module != container and not is_inside(part) for part in parts)
     return others or _index(modules[0]) > 0 or any(each.path == container for each in scene.modules)
 
 
@@ -138,7 +145,8 @@ def _chunked(scene: Scene, modules: list[Module], dim: int) -> Lever | None:
         return None
     along = f" along dimension {dim}" if dim else ""
     sequel = ", recomputing each slice in backward" if modules[0].trains else ""
-    dropout = " Dropout draws other masks, of the same distribution." if any(each.drops for each in modules) else ""
+    draws = any(each.drops for each in modules)
+    dropout = " Its random draws, as for dropout, are others of the same distribution." * draws
 
     def spelled(size: int) -> tuple[str, Spelling]:
         return _for_each(scene, modules, f"whyoom.chunked({{}}, {size}{f', dim={dim}' if dim else ''})")
@@ -149,13 +157,16 @@ def _chunked(scene: Scene, modules: list[Module], dim: int) -> Lever | None:
     # Each keeps its whole input and output, and the output is joined from its slices.
     adds = sum(each.output_bytes for each in modules if each.trains) + 2 * max(each.output_bytes for each in modules)
     rows = max(cut["rows"] for cut in cuts)
-    steps = slices(scene, _inside(modules), rows, text, lambda size: spelled(size)[1], adds)
-    steps = [step._replace(value=step.value + f",{dim}" * dim, cost=step.cost + dim * EDIT) for step in steps]
+    steps = slices(scene, inside(modules), rows, text, lambda size: spelled(size)[1], adds)
+    steps = [
+        step._replace(value=step.value + f",{dim}" * dim, cost=step.cost + (dim + 5 * draws) * EDIT) for step in steps
+    ]
     is_second = dim > 0 and any(map(_can_cut_rows, modules))
     return Lever(
         _knob("chunk", modules, needs_a_patch=is_second),
         steps,
         checked=all(cut["checked"] for cut in cuts),
+        draws=draws,
         claims=tuple(each.path for each in modules),
         fills=0.75,  # smaller slices cost little more
         risk=2,
@@ -169,7 +180,7 @@ def _can_cut_rows(module: Module) -> bool:
 @where_spellable
 def _checkpointed(scene: Scene, modules: list[Module]) -> Lever | None:
     """The first blocks, whose activations are held the longest."""
-    if not all(module.trains for module in modules) or not scene.trains:
+    if not all(module.trains and not module.reaches_outside for module in modules) or not scene.trains:
         return None
     counts = range(1, len(modules) + 1)
     steps = [_some_blocks(scene, modules[:count]) for count in counts if count <= 32 or count % 4 == len(modules) % 4]
@@ -183,18 +194,60 @@ def _knob(kind: str, modules: list[Module], *, needs_a_patch: bool = False) -> s
 
 
 def _some_blocks(scene: Scene, blocks: list[Module]) -> Step:
-    inside = _inside(blocks)
     label, spelling = _for_each(scene, blocks, "whyoom.checkpointed({})")
+    text = f"Recompute {label} in backward, rather than keep its activations."
+    return _recomputed(scene, blocks, str(len(blocks)), text, spelling)
+
+
+@where_spellable
+def _every(scene: Scene, kind: str, blocks: list[Module]) -> Lever | None:
+    """Blocks that the job's own code has no name for, as in a model that an installed program makes."""
+    start = scene.job.argv[0]
+    if kind.startswith(("torch.nn.modules.container", "__main__", ".")) or kind in " ".join(scene.job.argv):
+        return None
+    if (
+        not scene.trains
+        or scene.shell_scripts
+        or start.endswith(".ipynb")
+        or any(each.reaches_outside for each in blocks)
+    ):
+        return None
+    text = f"Recompute each {blocks[0].type} in backward, by starting the job through whyoom.remedies.recompute."
+    step = _recomputed(scene, blocks, "1", text, [Recompute(kind)])
+    return Lever(
+        f"edit:checkpoint:{kind}",
+        [step._replace(cost=step.cost + 0.2)],
+        claims=tuple(each.path for each in blocks),
+        risk=1,
+    )
+
+
+@where_spellable
+def by_switch(scene: Scene, knob: str, how: str, spell: Callable[[], Spelling], owner: str = "") -> Lever | None:
+    """The job's or its library's own recomputing, of each layer of `owner`. That restores only torch's generators."""
+    layers = [each for each in scene.modules if each.trains and _LAYER.fullmatch(f".{each.path}")]
+    layers = [each for each in layers if (each.name or "").startswith(owner)]
+    if not layers or not scene.trains:
+        return None
+    repeats = any(each.has_state or each.reaches_outside for each in layers)
+    text = (
+        f"Recompute each layer in backward: {how}."
+        + " The second pass repeats its changes of state, and draws anew." * repeats
+    )
+    step = _recomputed(scene, layers, "True", text, spell())
+    step = step._replace(cost=0.15 + 0.5 * repeats + EDIT * bool(owner))
+    return Lever(knob, [step], repeats, claims=tuple(each.path for each in layers), risk=1, cuts_graph=True)
+
+
+def _recomputed(scene: Scene, blocks: list[Module], value: str, text: str, spelling: Spelling) -> Step:
+    is_inside = inside(blocks)
 
     def running(moment: Moment) -> str | None:
         return next((each.path for each in blocks if f"{moment.site.module}.".startswith(f"{each.path}.")), None)
 
-    kept = sum(block.output_bytes for block in blocks)
-
     def left(part: Part) -> float:
-        return not inside(part) or part.site.origin == "backward" or _is_leaked(scene, part)
+        return not is_inside(part) or part.site.origin == "backward" or _is_leaked(scene, part)
 
-    effect = Effect(left, running, adds=kept)
-    work = 1 + _FORWARD * _share_of_graph(scene, inside)
-    text = f"Recompute {label} in backward, rather than keep its activations."
-    return Step(str(len(blocks)), text, effect, spelling, work - 1 + 2 * EDIT, work)
+    effect = Effect(left, running, adds=sum(block.output_bytes for block in blocks))
+    work = 1 + _FORWARD * _share_of_graph(scene, is_inside)
+    return Step(value, text, effect, spelling, work - 1 + 2 * EDIT, work)

@@ -1,6 +1,5 @@
 """Smaller sizes: a setting's name says what it is, and the tensors' shapes show whether they follow it."""
 
-import ast
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -8,14 +7,14 @@ from functools import cache, cached_property
 from itertools import pairwise
 
 from whyoom.analysis.evidence import leftovers
+from whyoom.analysis.evidence.shapes import Cache
 from whyoom.analysis.host_memory.use import Line
 from whyoom.core import libraries
 from whyoom.fixing import settings
-from whyoom.fixing.levers import EDIT, Lever, Step, where_spellable
+from whyoom.fixing.levers import EDIT, Lever, Step, accumulation, where_spellable
 from whyoom.fixing.paper import Effect, Part
 from whyoom.fixing.scene import Scene
 from whyoom.fixing.settings import Setting
-from whyoom.fixing.source import last_name
 
 # By the first pattern that a name has: its kind, and how much a change to it matters for what is learned.
 _KINDS = (
@@ -25,10 +24,16 @@ _KINDS = (
     (None, r"axis|index|idx|_dim$|_first$", 0.0),
     ("length", r"(?<!max)len(gth)?$|block_size|context|(^|[_.])(ctx|seq|tokens|words|frames|bptt)($|_)", 2.5),
     ("batch", r"batch|(^|[_.])(bs|bsz|mbs)($|_)", 1.1),
-    ("buffer", r"buffer|capacity|maxlen|replay|memory_size|storage", 1.2),
+    (
+        "buffer",
+        r"buffer|capacity|maxlen|replay|memory_size|storage|history|queue|pool_size|(^|[_.])(limit|max_size)$",
+        1.2,
+    ),
     ("environments", r"envs|environments", 2.0),
     ("workers", r"workers|procs|processes|runners", 1.0),
     ("horizon", r"(^|\.)(n|num)_steps|horizon|rollout|unroll", 1.8),
+    ("pixels", r"max_pixels", 2.0),
+    ("divisor", r"down_?(scale|sampl)|data_factor", 3.0),
     ("resolution", r"height|imgsz|(img|image|crop|input|screen)_?(size|[hw]$)|resolution|(^|[_.])(res|side|h)$", 3.0),
     (
         None,
@@ -38,6 +43,7 @@ _KINDS = (
     ("count", r"", 4.0),
 )
 _SMALLEST = {"length": 16, "resolution": 32, "buffer": 16, "count": 8, "horizon": 2}
+_DIVIDES = 8  # a resolution up to this is what the images' sides are divided by
 _Power = Callable[[Sequence[int]], int]  # of the setting, that a tensor of this shape follows
 
 
@@ -48,11 +54,20 @@ def levers(scene: Scene) -> Iterator[Lever]:
             yield from sizes.more_splits(setting)
         elif kind == "workers":
             yield from sizes.fewer_workers(setting)
+        elif kind == "divisor" or (kind == "resolution" and setting.value <= _DIVIDES):
+            yield from sizes.divided(setting)
         elif kind and kind != "accumulation":
             yield from sizes.smaller(setting, kind)
         if kind == "batch" and not _is_for_evaluation(setting):
-            for steps in sizes.of_kind("accumulation"):
-                yield from sizes.accumulated(setting, steps)
+            for passes in sizes.of_kind("accumulation"):
+                if passes.value and "eval" not in passes.name and (effect := sizes.effect(setting, kind)):
+                    yield from accumulation.lever(scene, setting, passes, effect)
+
+
+def followed(scene: Scene) -> list[Setting]:
+    """Those that some large tensor follows."""
+    sizes = _Sizes(scene)
+    return [each for each, kind in sizes.kinds.items() if kind and each.value > 0 and sizes.effect(each, kind)]
 
 
 def _kind(setting: Setting) -> str | None:
@@ -110,32 +125,39 @@ class _Sizes:
 
     @where_spellable
     def smaller(self, setting: Setting, kind: str) -> Lever | None:
-        if kind == "count" and setting.value in self._dims_of_weights:
-            return None
         together = [setting, *self._width_of(setting)]
-        effect = self._effect(setting, kind)
+        effect = self.effect(setting, kind)
         if effect is None:
             return None
         keeps = kind == "batch" and _is_for_evaluation(setting)
         harm = 5 * EDIT if keeps else next(harm for each, _, harm in _KINDS if each == kind)
+        sequel = " Training is untouched, though a score that is taken batch by batch can move." * keeps
         least = max([_SMALLEST.get(kind, 1), *(libraries.knob(knob.knob).minimum for knob in setting.reaches)])
         cut_down = [knob.whole for knob in setting.reaches if knob.whole and knob.value == setting.value]
-        value, steps = min([setting.value, *cut_down]), []
+        value, steps = min([setting.value, *cut_down, *self._never_filled(setting, kind)]), []
         for new in _ladder(value, least, unit=32 if kind == "resolution" else 1):
             news = [new, *(max(32, each.value * new // value // 32 * 32) for each in together[1:])]
             pairs = list(zip(together, news, strict=True))
             text = " and ".join(f"{each.label} from {each.value:,} to {number:,}" for each, number in pairs)
             spelling = [part for each, number in pairs for part in each.spell(number)]
             cost = harm * (1 + math.log2(value / new) / 4)
-            steps.append(Step(str(new), f"Lower {text}.", effect(new / value), spelling, cost))
+            steps.append(Step(str(new), f"Lower {text}.{sequel}", effect(new / value), spelling, cost))
         return Lever(setting.knob, steps, not keeps, claims=(f"{kind}:{setting.value}",))
 
     def _width_of(self, setting: Setting) -> list[Setting]:
         name = re.sub(r"(?<![a-z])h$", "w", setting.name.replace("height", "width"))
         return [each for each in self.kinds if each.name == name != setting.name][:1]
 
-    def _effect(self, setting: Setting, kind: str) -> Callable[[float], Effect] | None:
+    def effect(self, setting: Setting, kind: str) -> Callable[[float], Effect] | None:
         """By the share of its value that is left. None if nothing large follows it."""
+        if kind == "count" and setting.value in self._dims_of_weights:
+            return None
+        if (
+            kind == "length"
+            and (kept := self.scene.run.cache)
+            and kept.length // 20 <= setting.value <= kept.length + 1
+        ):
+            return self._shorter_cache(kept, setting.value)
         power = cache(self._power(setting, kind))
         piles, holders = self._piles(setting, kind)
         others = {each for one in self.of_kind("batch") if _is_for_evaluation(one) for each in _values(one)}
@@ -143,6 +165,8 @@ class _Sizes:
         def on_card(part: Part) -> int:
             if not part.is_passing:
                 return 0
+            if kind == "pixels":
+                return part.site.module is not None
             if piles and part.request.place in self.paper.piling:
                 return 1
             if kind == "batch":
@@ -163,6 +187,11 @@ class _Sizes:
         if not follows and not any(map(on_host, self.paper.host.lines)):
             return None
         return lambda share: Effect(lambda part: share ** powers[part], host=lambda line: share ** on_host(line))
+
+    def _shorter_cache(self, kept: Cache, value: int) -> Callable[[float], Effect]:
+        """The prompt and the new tokens share its length."""
+        held = {part for part in self.paper.parts if part.is_passing and kept.has(part.request)}
+        return lambda share: Effect(lambda part: max(0, 1 - (1 - share) * value / kept.length) if part in held else 1)
 
     def _power(self, setting: Setting, kind: str) -> _Power:
         values = _values(setting)
@@ -187,7 +216,8 @@ class _Sizes:
                 return any(0 <= value - math.prod(dims[:2]) < dims[1] for value in values) if len(dims) > 1 else 0
             if not dims or dims[0] in rivals:
                 return 0
-            return dims[0] in products or any(dims[0] % value == 0 for value in folded if value > 1)
+            follows = dims[0] in products or any(dims[0] % value == 0 for value in folded if value > 1)
+            return follows * (1 + (list(dims[1:]) == [dims[0]]))  # all pairs of rows
 
         return power
 
@@ -199,13 +229,44 @@ class _Sizes:
         def is_near(count: float | None) -> bool:
             return any(abs((count or 0) - value) <= 0.05 * value for value in _values(setting))
 
+        growths = [each for each in self.paper.host.growths if is_near((each.final or 0) / max(1, each.per_step))]
+        piles = any(map(is_near, self._piled)) or bool(self._never_filled(setting, kind))
+        return piles, {f"`{each.holder}`" for each in growths}
+
+    @cached_property
+    def _piled(self) -> list[int]:
+        """The numbers of items that the card's containers come to hold."""
         run = self.scene.run
         counts = [holder.capacity or holder.items for holder, _ in leftovers.variables(run)]
         counts += [part.request.slots for part in self.paper.parts if part.request.place in self.paper.piling]
         if forecast := run.forecast:
             counts += [forecast.full_at_step or forecast.step + forecast.tensors // forecast.bytes_per_step]
-        growths = [each for each in self.paper.host.growths if is_near((each.final or 0) / max(1, each.per_step))]
-        return any(map(is_near, counts)), {f"`{each.holder}`" for each in growths}
+        return counts
+
+    def _never_filled(self, setting: Setting, kind: str) -> list[int]:
+        """What a buffer comes to hold, if the job ends before it is full. Its limit is still the thing to lower."""
+        forecast = self.scene.run.forecast
+        most = forecast.step + forecast.tensors // forecast.bytes_per_step if forecast else max(self._piled, default=0)
+        is_large = self.paper.most_in(lambda part: part.request.place in self.paper.piling) * 10 > self.scene.run.room
+        is_made_whole = setting.value in self._dims
+        return [most] if kind == "buffer" and is_large and not is_made_whole and 0 < most < setting.value else []
+
+    @where_spellable
+    def divided(self, setting: Setting) -> Lever | None:
+        """Smaller images, where a setting divides their sides. Below 1, it leaves that to the job."""
+        value = max(1, setting.value)
+
+        def effect(times: int) -> Effect:
+            return Effect(
+                lambda part: 1 / times**2 if part.is_passing and sum(size >= 64 for size in part.dims[-3:]) > 1 else 1
+            )
+
+        text = f"Use smaller images: raise {setting.label} from {setting.value} to"
+        steps = [
+            Step(str(new), f"{text} {new}.", effect(new // value), setting.spell(new), 3 + math.log2(new / value) / 4)
+            for new in (2 * value, 4 * value, 8 * value)
+        ]
+        return Lever(setting.knob, steps, changes_results=True)
 
     @where_spellable
     def more_splits(self, setting: Setting) -> Lever | None:
@@ -242,37 +303,6 @@ class _Sizes:
             for new in range(min(value, 256) - 1, 0, -1)
         ]
         return Lever(setting.knob, steps, changes_results=True)
-
-    @where_spellable
-    def accumulated(self, batch: Setting, passes: Setting) -> Lever | None:
-        """A smaller batch, as many times more often. That is the same step only if the loss is scaled to match."""
-        effect = self._effect(batch, "batch")
-        if effect is None or "eval" in passes.name or not (self._scales_the_loss(passes, batch) and passes.value):
-            return None
-        couples = self.scene.has_batch_norm
-        steps = []
-        for times in (each for each in range(2, min(batch.value, 4096) + 1) if batch.value % each == 0):
-            smaller, more = batch.value // times, passes.value * times
-            text = f"Accumulate gradients: {batch.label} from {batch.value:,} to {smaller:,}, and {passes.label} "
-            text += f"from {passes.value:,} to {more:,}." + " Batch norm then sees fewer rows." * couples
-            spelling = [*batch.spell(smaller), *passes.spell(more)]
-            steps.append(
-                Step(str(more), text, effect(1 / times), spelling, couples * 0.8 + EDIT * math.log2(2 * times))
-            )
-        return Lever(passes.knob, steps, couples, claims=(f"batch:{batch.value}",))
-
-    def _scales_the_loss(self, passes: Setting, batch: Setting) -> bool:
-        """A trainer does. The user's own loop must divide by the count, and must not divide the batch by it."""
-        if passes.reaches or passes.name == "accumulate_grad_batches":
-            return True
-        name, count = (each.name.rpartition(".")[2] for each in (batch, passes))
-        divided = []  # what is, with its statement
-        for source, node in ((each, node) for each in self.scene.sources for node in each.every(ast.AST)):
-            match node:
-                case ast.BinOp(top, op, by) | ast.AugAssign(top, op, by) if isinstance(op, ast.Div | ast.FloorDiv):
-                    if settings.snake(last_name(by)) == count:
-                        divided.append((settings.snake(last_name(top)), ast.unparse(source.statement_of(node)).lower()))
-        return any(re.search("loss|backward", line) for _, line in divided) and name not in dict(divided)
 
 
 def _of_resolution(height: int, width: int) -> _Power:

@@ -26,15 +26,15 @@ def levers(scene: Scene) -> Iterator[Lever]:
     yield from _autocast(scene)
 
 
-def half_precision(scene: Scene) -> Effect | None:
-    """None if the card has no bfloat16, or the job's activations have few bits already."""
+def half_precision(scene: Scene, *, is_bfloat: bool = True) -> Effect | None:
+    """None if the card lacks the type, or the job's activations have few bits already."""
 
     def is_wide(part: Part) -> bool:
         shape = part.request.shape
         return part.is_passing and part.site.module is not None and shape is not None and shape.dtype == "float32"
 
     types = {each.shape.dtype for each in scene.run.requests if each.shape and each.site.module}
-    if scene.run.card.capability < (8, 0) or types & {"float16", "bfloat16"}:
+    if scene.run.card.capability < (8 if is_bfloat else 7, 0) or types & {"float16", "bfloat16"}:
         return None
     weights = scene.paper.most_in(lambda part: part.state == "weights")
     return Effect(lambda part: 0.6 if is_wide(part) else 1, adds=weights // 2)  # norms and losses stay wide
@@ -124,4 +124,10 @@ def _autocast(scene: Scene) -> Lever | None:
         return None
     spelling = source.importing("torch") + source.put_under(statement, 'with torch.autocast("cuda", torch.bfloat16):')
     text = f"Run {scene.label(source, statement)} in bfloat16, under autocast."
-    return Lever("autocast:all", [Step("bfloat16", text, effect, spelling, 2.2)], changes_results=True, risk=2)
+    return Lever(
+        "autocast:all",
+        [Step("bfloat16", text, effect, spelling, 2.2)],
+        changes_results=True,
+        claims=("precision",),
+        risk=2,
+    )

@@ -2,21 +2,19 @@
 
 import ast
 import importlib.util
-import re
 from collections.abc import Iterator
 
 from whyoom.core import libraries
 from whyoom.core.capture.events import Knob
 from whyoom.fixing import settings
 from whyoom.fixing.job import Spelling, UnspellableError
-from whyoom.fixing.levers import EDIT, Lever, Step, switches, where_spellable
-from whyoom.fixing.paper import Effect, Moment, Part
+from whyoom.fixing.levers import EDIT, Lever, Step, recomputing, switches, where_spellable
+from whyoom.fixing.paper import Effect, Part
 from whyoom.fixing.scene import Scene
 from whyoom.fixing.source import Source, is_written, keyword, last_name, mentions
 
 _OWNER, _BATCH = "TrainingArguments", "per_device_train_batch_size"
 _CHECKPOINTING = ("activation_checkpointing", "gradient_checkpointing")  # the second is deprecated beside the first
-_LAYER = re.compile(r".*?\.(layers?|h|blocks?)\.\d+")
 
 
 @libraries.register("levers")
@@ -57,28 +55,14 @@ def _switch(scene: Scene, name: str, value: object, effect: Effect | None, text:
     return Lever(f"{_OWNER}.{name}", [step], changes_results=True)
 
 
-@where_spellable
-def _checkpointing(scene: Scene) -> Lever | None:
-    def layer_of(module: str | None) -> str | None:
-        return match[0] if (match := _LAYER.match(f".{module}")) else None
-
-    def running(moment: Moment) -> str | None:
-        return (layer_of(moment.site.module) or "")[1:] or None
-
+def _checkpointing(scene: Scene) -> Iterator[Lever]:
     seen = {name: knob.value for name in _CHECKPOINTING if (knob := _seen(scene, name))}
-    layers = [each for each in scene.modules if each.trains and layer_of(each.path) == f".{each.path}"]
-    if not layers or not seen or any(seen.values()):
-        return None
-    texts = [*scene.job.argv, *(source.text for source in scene.sources)]
-    name = next((each for each in seen if any(each in text for text in texts)), next(iter(seen)))
-
-    def left(part: Part) -> float:
-        return not (part.is_passing and part.site.origin != "backward" and layer_of(part.site.module))
-
-    effect = Effect(left, running, adds=sum(layer.output_bytes for layer in layers))
-    text = f"Recompute each layer in backward: {name}=True."
-    step = Step("True", text, effect, _argument(scene, name, True), 0.15, 4 / 3)
-    return Lever(f"{_OWNER}.{name}", [step], claims=tuple(layer.path for layer in layers), risk=1)
+    if seen and not any(seen.values()):
+        texts = [*scene.job.argv, *(source.text for source in scene.sources), *scene.configs.values()]
+        name = next((each for each in seen if any(each in text for text in texts)), next(iter(seen)))
+        yield from recomputing.by_switch(
+            scene, f"{_OWNER}.{name}", f"{name}=True", lambda: _argument(scene, name, True)
+        )
 
 
 def _is_gathered(part: Part) -> bool:
@@ -177,8 +161,10 @@ def _quantized(scene: Scene) -> Lever | None:
         return None
     source, call = calls[0]
     spelling = source.importing("transformers", "BitsAndBytesConfig")
-    code = 'BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype="bfloat16")'
+    dtype = "bfloat16" if scene.run.card.capability >= (8, 0) else "float16"
+    code = f'BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype="{dtype}")'
     spelling += source.with_keyword(call, "quantization_config", code)
-    effect = Effect(lambda part: 0.38 if part.state == "weights" else 1)  # embeddings stay as they are
+    # Only linear layers are packed: not embeddings, nor experts that are fused into one tensor of three dimensions.
+    effect = Effect(lambda part: 0.38 if part.state == "weights" and len(part.dims) <= 2 else 1)
     step = Step("4", "Load the frozen weights in 4 bits, with bitsandbytes.", effect, spelling, 2.4)
     return Lever(f"edit:{scene.label(source, call)}:quantization_config", [step], changes_results=True, risk=2)

@@ -36,7 +36,8 @@ def advice(report: Report) -> Blocks:
         checked = ""
         if each.verified_peak is not None:
             checked = f"checked: needs {format_size(each.verified_peak)}, {_OUTCOMES[each.verified_verdict]}; "
-        same = "same results" if each.results_checked else "meant to keep results; not yet checked"
+        same = "same results" + " in distribution" * each.in_distribution
+        same = same if each.results_checked else "meant to keep results; not yet checked"
         effect = "changes results" if each.changes_results else same
         yield Suggestion(number, each.text, checked + effect, each.changes_results, each.code)
     if chosen and _main(report):

@@ -42,7 +42,8 @@ def _found(report: Report, fix: Fix) -> Blocks:
     yield Text(f"It needs {', and '.join(sizes) or format_size(fix.needed or 0)}{work}.{cause}")
     yield Gap()
     for number, change in enumerate(fix.changes, 1):
-        effect = "changes results" if change.changes_results else "same results"
+        same = "same results" + " in distribution" * change.in_distribution
+        effect = "changes results" if change.changes_results else same
         yield Suggestion(number, change.text, effect, bool(change.changes_results), None)
     if fix.patch:
         yield Gap()
@@ -69,6 +70,11 @@ def tried(report: Report) -> Blocks:
         yield Text("Also tried" if fix.changes else "Tried", "strong")
     for attempt in others:
         yield Text(f"{' '.join(change.text for change in attempt.changes)} {_outcome(report, attempt)}", lead="  - ")
+    if fix.short_of_ram and fix.ram_needed:
+        whose = "--ram gives" if report.host.capacity else "this machine has"
+        ram, texts = format_size(fix.ram_needed), " ".join(change.text for change in fix.short_of_ram)
+        yield Text(f"This should keep results, but needs about {ram} of RAM, more than {whose} to spare: {texts}")
+        yield Text("If the job's own machine has that much, give its size with --ram.")
     if fix.smallest_card and (fix.changes_results or not fix.changes):
         yield Text(f"On paper, the smallest known card that takes the job as it is: {fix.smallest_card}.")
     if fix.cards and (fix.changes_results or not fix.changes):
@@ -88,7 +94,7 @@ def _outcome(report: Report, attempt: Attempt) -> str:
 def next_steps(report: Report) -> Blocks:
     fix = report.fix
     assert fix is not None
-    runs = len(fix.tried) + 1
+    runs = fix.runs
     yield Text(f"The changed job was simulated; that took {runs} runs in all. Your files are as they were.", "faint")
     if fix.patch and fix.patch_file:
         unsafe = ["--unsafe-paths"] * ("--- a/../" in fix.patch)

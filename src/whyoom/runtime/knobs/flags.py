@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from whyoom.runtime.knobs.sightings import saw
+from whyoom.runtime.knobs.sightings import saw, saw_flag
 from whyoom.runtime.process import patches
 from whyoom.runtime.process.imports import after_import
 
@@ -46,7 +46,8 @@ def _watch_argparse(changes: list["Change"], argparse: Any) -> None:
         if _is_the_scripts():
             for action in self._actions:
                 if action.option_strings:
-                    saw(f"arg:{max(action.option_strings, key=len)}", getattr(found, action.dest, None))
+                    flag = max(action.option_strings, key=lambda each: (not each.startswith("--no-"), len(each)))
+                    saw_flag(flag, getattr(found, action.dest, None), bare=action.nargs == 0)
         for change in changes:
             action = self._option_string_actions.get(change.target)
             if action is not None:
@@ -70,7 +71,7 @@ def _watch_tyro(tyro: Any) -> None:
 
         parsed = cli(*args, **kwargs)
         for key, value in _flat(parsed, fields):
-            saw(f"arg:--{key.replace('_', '-')}", value)
+            saw_flag(f"--{key.replace('_', '-')}", value, bare=type(value) is bool)
         return parsed
 
 
@@ -79,7 +80,7 @@ def _watch_click(click: Any) -> None:
     def invoke_watched(invoke: Any, self: Any, context: Any) -> Any:
         for option in self.params if _is_the_scripts() else ():
             if (flag := max(option.opts, key=len, default="")).startswith("-"):
-                saw(f"arg:{flag}", context.params.get(option.name))
+                saw_flag(flag, context.params.get(option.name), bare=getattr(option, "is_flag", False))
         return invoke(self, context)
 
 
@@ -91,7 +92,7 @@ def _watch_hydra(utils: Any) -> None:
             plain = sys.modules["omegaconf"].OmegaConf.to_container(config)
             plain.pop("hydra", None)
             for key, value in _flat(plain, lambda part: part if isinstance(part, dict) else None):
-                saw(f"arg:{key}", value)
+                saw_flag(key, value)
         return run(*args, **kwargs)
 
 

@@ -3,6 +3,7 @@
 import dis
 import keyword
 import os
+import re
 import sys
 import weakref
 from collections import deque
@@ -14,10 +15,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from whyoom.core.capture.events import Offer
 from whyoom.runtime.observe import stack
-from whyoom.runtime.process import frames
+from whyoom.runtime.process import frames, session
 
 _OBJECTS, _DEPTH, _ITEMS, _SCANS = 2000, 4, 64, 12
+_SAVES_MEMORY = re.compile(r"enable_(slicing|tiling|\w+_checkpointing)|\w+_checkpointing_enable|set_grad_checkpointing")
 _OPAQUE = (type, ModuleType, FunctionType, MethodType, str, bytes, int, float, torch.Tensor, torch.optim.Optimizer)
 
 
@@ -46,8 +49,15 @@ def look_for(module: nn.Module) -> None:
         for code, found in _modules(frame):
             if not of(found):
                 _known[id(found)] = weakref.ref(found), Name(code, where)
+                for method in sorted(_switches(found)):
+                    session.write(Offer, code, where, method)
         if of(module):
             return
+
+
+def _switches(module: nn.Module) -> set[str]:
+    bases = type(module).__mro__[:-2]  # but for nn.Module and object
+    return {name for base in bases for name in vars(base) if _SAVES_MEMORY.fullmatch(name)}
 
 
 def _likeliest_first() -> list[FrameType]:

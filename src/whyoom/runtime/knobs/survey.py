@@ -14,10 +14,11 @@ from whyoom.core.capture.events import Callers, Cut, Module
 from whyoom.core.errors import WhyoomError
 from whyoom.remedies._guards import check_batch_norm
 from whyoom.remedies._nested import leaves
+from whyoom.remedies._rows import follow, output_objection
 from whyoom.remedies._slicing import Slicer
+from whyoom.remedies._state import draws, reaches_outside
 from whyoom.runtime.device import meter
-from whyoom.runtime.knobs import names
-from whyoom.runtime.knobs.rows import objection_to_slices, output_objection
+from whyoom.runtime.knobs import names, steps
 from whyoom.runtime.observe import modules
 from whyoom.runtime.observe.activity import ModuleName
 from whyoom.runtime.process import frames, session
@@ -28,14 +29,18 @@ _LONG = 256  # a second dimension is worth slicing from this length on
 
 
 def install() -> None:
-    modules.tell(_Survey())
+    if not session.settings.accumulates:
+        modules.tell(_Survey())
+    steps.install()
 
 
 class _Survey(modules.Observer):
     def __init__(self) -> None:
         self._callers: dict[tuple[str, ...], str] = {}
         self._largest: dict[tuple[int, bool], tuple[weakref.ref[nn.Module], int]] = {}
-        self._objections: dict[object, str | None] = {}
+        self._objections: dict[object, tuple[str | None, bool]] = {}
+        self._drawn: list[Any] = []  # the generators, as the outermost module was called
+        self._passes = 0
         self._told = 0
         self._checks = session.settings.checks_slices
         self._busy = False
@@ -48,6 +53,8 @@ class _Survey(modules.Observer):
         if not self._checks and meter.has_failed():  # no verdict of "fits" can suffer from the extra calls now
             self._checks = True
             self._largest.clear()
+        self._passes += 1
+        self._drawn = draws() if self._passes <= _MOST_CHECKS else []
         places = []
         frame: FrameType | None = sys._getframe(1)
         while frame is not None:
@@ -83,7 +90,8 @@ class _Survey(modules.Observer):
     def _tell(self, module: nn.Module, name: ModuleName, arguments: Any, result: Any) -> None:
         code, where = names.of(module) or (None, None)
         outputs = _on_card(result)
-        cuts = [cut for dim in (0, 1) if code and (cut := self._cut(module, name, arguments, result, dim))]
+        followed = [cut for dim in (0, 1) if code and (cut := self._cut(module, name, arguments, result, dim))]
+        has_dropout = any(getattr(layer, "p", 0) and layer.training for layer in module.modules() if _drops(layer))
         out: Any = session.writer()
         out.write(
             Module(
@@ -94,13 +102,19 @@ class _Survey(modules.Observer):
                 sum(each.numel() * each.element_size() for each in _on_card(arguments)),
                 sum(each.numel() * each.element_size() for each in outputs),
                 any(each.requires_grad for each in outputs),
-                any(getattr(layer, "p", 0) and layer.training for layer in module.modules() if _drops(layer)),
+                has_dropout or any(is_random for _, is_random in followed),
                 "_overridden" in vars(type(module)) or "forward" in vars(module),
-                cuts,
+                [cut for cut, _ in followed],
+                reaches_outside(module),
+                any(map(_has_state, module.modules())) or bool(self._drawn and self._drawn != draws()),
+                type(module).__module__,
             )
         )
 
-    def _cut(self, module: nn.Module, name: ModuleName, arguments: Any, result: Any, dim: int) -> Cut | None:
+    def _cut(
+        self, module: nn.Module, name: ModuleName, arguments: Any, result: Any, dim: int
+    ) -> tuple[Cut, bool] | None:
+        """With whether the module draws random numbers for its rows."""
         try:
             sliced = Slicer(1, dim).to_slice(module, module.forward, *arguments)
         except WhyoomError:
@@ -110,13 +124,20 @@ class _Survey(modules.Observer):
         if rows < (_LONG if dim else 2) or (dim and first.dim() < 3):
             return None
         objection = _evident_objection(module, result, rows, dim)
-        key = type(module), dim, repr(module) if self._checks else "", tuple(each.dim() for each in sliced.values())
+        key = (
+            type(module),
+            module.training,
+            dim,
+            repr(module) if self._checks else "",
+            tuple(each.dim() for each in sliced.values()),
+        )
         # The outer modules return last, and matter most.
         has_time = len(self._objections) < _MOST_CHECKS * (1 + (name.path.count(".") < 2))
         if not objection and self._checks and key not in self._objections and has_time:
-            self._objections[key] = objection_to_slices(module, arguments, sliced, dim)
+            self._objections[key] = follow(module, module.forward, arguments, sliced, dim)
         checked = bool(objection) or key in self._objections
-        return {"dim": dim, "rows": rows, "checked": checked, "objection": objection or self._objections.get(key)}
+        found, is_random = self._objections.get(key, (None, False))
+        return {"dim": dim, "rows": rows, "checked": checked, "objection": objection or found}, is_random
 
 
 def _catcher() -> str | None:
@@ -146,6 +167,13 @@ def _on_card(tree: Any) -> list[Tensor]:
 
 def _drops(layer: nn.Module) -> bool:
     return isinstance(layer, nn.modules.dropout._DropoutNd)
+
+
+def _has_state(layer: nn.Module) -> bool:
+    """A buffer that has been written to since it was made, or that batch norm writes to unseen."""
+    is_a_norm = isinstance(layer, nn.modules.batchnorm._NormBase) and layer.track_running_stats
+    written = (each._version > 1 for each in layer._buffers.values() if each is not None and not each.is_inference())
+    return layer.training and (is_a_norm or any(written))
 
 
 def _is_the_users(module: nn.Module) -> bool:

@@ -9,7 +9,7 @@ from whyoom.analysis.evidence import attribution, leftovers
 from whyoom.analysis.evidence.attribution import MODEL_STATE, total
 from whyoom.analysis.evidence.card_run import Run
 from whyoom.core.units import format_size
-from whyoom.report import Tensors
+from whyoom.report import Advice, Tensors
 
 
 @run_rule
@@ -23,11 +23,21 @@ def activations(run: Run) -> Iterator[Claim]:
     if total(passing) > max(total(live), model_state, total(leftovers.ordinary(run, "resident"))):
         live += passing
         summary = f"One step's inputs and intermediate results take {format_size(total(live))}."
-        yield bulk.claim(run, "activations", live, summary, [common.SMALLER_BATCH])
+        yield bulk.claim(run, "activations", live, summary, _advice(run))
     elif live:
         trains = _feeds_backward(run)
         summary = _summary(run, live, trains, model_state)
-        yield bulk.claim(run, "activations", live, summary, [common.SMALLER_BATCH])
+        yield bulk.claim(run, "activations", live, summary, _advice(run))
+
+
+def _advice(run: Run) -> list[Advice]:
+    if run.edges:
+        return [common.SPARSE_MATRIX, common.SAMPLE_GRAPH]
+    request = run.peak_request
+    is_apart = (
+        request and request.site.phase == "evaluation" and any("backward" in each.spans for each in run.processes)
+    )
+    return [common.SMALLER_EVALUATION if is_apart else common.SMALLER_BATCH]
 
 
 def _feeds_backward(run: Run) -> bool:
@@ -43,6 +53,8 @@ def _feeds_backward(run: Run) -> bool:
 def _summary(run: Run, live: list[Tensors], trains: bool, model_state: int) -> str:
     what = "Results kept for backward, and their gradients," if trains else "The layers' results"
     text = f"{what} take {format_size(total(live))}."
+    if run.edges:
+        return f"{text} They are messages, with a row for each of the graph's {run.edges:,} edges."
     follows = f"the batch of {run.batch.size:,}" if run.batch else "the size of the input"
     images = any("conv" in request.site.op for request in run.requests)
     if (

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
+from whyoom.analysis.advice import common
 from whyoom.analysis.causes import Claim, Standing
 from whyoom.analysis.causes.runs import bulk, run_rule
 from whyoom.analysis.evidence import attribution, leftovers
@@ -67,11 +69,26 @@ def resident_data(run: Run) -> Iterator[Claim]:
     """
     if run.in_trouble and (live := leftovers.ordinary(run, "resident")):
         summary = f"{format_size(total(live))} of data stays on the GPU from step to step."
-        advice = [Advice(text="Store less, or in a smaller type: uint8 for images, or float16.", changes_results=True)]
+        advice = _data_advice(run, live)
         largest = [tensors for tensors in live if tensors.bytes * 4 >= total(live)]
         for copy in [each for each in largest if any(op in (each.op or "") for op in _COPYING_OPS)][:1]:
             summary += f" {format_size(copy.bytes)} of that is a copy, made{f' at {copy.where}' if copy.where else ''}."
         yield _checkpoint(run, live) or bulk.claim(run, "resident-data", live, summary, advice)
+
+
+def _data_advice(run: Run, live: list[Tensors]) -> list[Advice]:
+    shape = live[0].shape or ()
+    if run.edges:
+        return [common.SAMPLE_GRAPH]
+    if len(shape) == 2 and shape[0] == shape[1]:
+        text = "If this square matrix is mostly zeros, as a graph's adjacency matrix is, keep it sparse."
+        return [
+            replace(common.SPARSE_MATRIX, text=text),
+            Advice(text="Store less, or sample from it.", changes_results=True),
+        ]
+    are_images = len(shape) > 2 and sum(size >= 16 for size in shape[1:]) > 1 and live[0].dtype != "uint8"
+    narrower = ", or in a smaller type: " + "uint8 for images, or " * are_images + "float16"
+    return [Advice(text=f"Store less{narrower * attribution.mostly_float32(live)}.", changes_results=True)]
 
 
 def _checkpoint(run: Run, live: list[Tensors]) -> Claim | None:

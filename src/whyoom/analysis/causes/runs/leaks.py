@@ -78,6 +78,7 @@ def growing_container(run: Run) -> Iterator[Claim]:
         Advice(
             text=f"Keep them in host memory: call .cpu(){_into(growth)}, and move only a batch at a time to the GPU.",
             changes_results=False,
+            results_checked=False,  # what reads them may need them on the card
         ),
         Advice(
             text="Lower its capacity." if growth.levels_off else "Keep fewer of them, as in a deque with a maxlen.",

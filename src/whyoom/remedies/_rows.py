@@ -5,11 +5,10 @@ data whose number of rows is a prime found nowhere else. That prime shows where 
 operator must keep them apart.
 """
 
-import contextlib
 import math
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +16,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from whyoom.remedies._nested import Path, leaves, replaced
+from whyoom.remedies._state import State, reaches_outside
 
+ROWS_DEPEND = "makes its rows depend on each other"
 _PRIMES = (1009, 1013, 1019, 1021)
 _MOST_OPERATORS = 5000
 _RESHAPES = re.compile(r"view|_unsafe_view|reshape|_reshape_alias")
@@ -34,50 +35,44 @@ class _MixedError(Exception):
     """Why slices would differ."""
 
 
-def objection_to_slices(module: nn.Module, arguments: Any, sliced: dict[Path, Tensor], dim: int) -> str | None:
-    """`arguments` is the pair of a call's args and kwargs, and `sliced` those of its tensors that would be cut."""
+def follow(
+    module: nn.Module, method: Callable[..., Any], arguments: Any, sliced: dict[Path, Tensor], dim: int
+) -> tuple[str | None, bool]:
+    """Why slices would give another result, if they would; and whether torch draws random numbers for the rows.
+
+    `arguments` is the pair of a call's args and kwargs, and `sliced` those of its tensors that would be cut.
+    """
     if any(layer._forward_hooks or layer._forward_pre_hooks for layer in module.modules()):
-        return "its hooks would run for each slice"
+        return "its hooks would run for each slice", False
+    if reaches_outside(module):
+        return "it changes a variable outside itself", False
     given = [leaf for _, leaf in leaves(arguments) if isinstance(leaf, Tensor)]
     sizes = {size for tensor in (*given, *module.parameters()) for size in tensor.shape if size}
     rows = next((prime for prime in _PRIMES if all(size % prime for size in sizes)), _PRIMES[0])
     blanks = _Blanks()
     inputs = {path: blanks.of(each, (*each.shape[:dim], rows, *each.shape[dim + 1 :])) for path, each in sliced.items()}
     args, kwargs = replaced(arguments, inputs)
+    state, follower = State(module, (args, kwargs), tensors=False), _Follower(rows)
     try:
-        with _state_kept(module), torch.no_grad(), _Follower(rows), blanks:
-            result = module.forward(*args, **kwargs)
+        with torch.no_grad(), torch.random.fork_rng([]), follower, blanks:
+            result = method(*args, **kwargs)
+        if state.has_drawn():
+            raise _MixedError("each slice would draw numbers of its own")
+        if state.has_changed() or blanks.were_written():
+            raise _MixedError("it writes to its input, or keeps state from call to call")
     except _MixedError as error:
-        return str(error)
+        return str(error), False
     except Exception:
-        return "it could not be followed with another number of rows"
-    if blanks.were_written():
-        return "it writes to its input or its buffers"
-    return output_objection(result, rows, dim)
+        return "it could not be followed with another number of rows", False
+    finally:
+        state.restore()
+    return output_objection(result, rows, dim), follower.draws
 
 
 def output_objection(result: Any, rows: int, dim: int) -> str | None:
     outputs = [leaf for _, leaf in leaves(result) if not isinstance(leaf, str | int | float | None)]
     follows = all(isinstance(each, Tensor) and each.shape[dim : dim + 1] == (rows,) for each in outputs)
     return None if outputs and follows else "its output does not follow the rows"
-
-
-@contextlib.contextmanager
-def _state_kept(module: nn.Module) -> Iterator[None]:
-    tables = [table for layer in module.modules() for table in (vars(layer), *vars(layer).values())]
-    saved: list[tuple[Any, Any]] = [(table, table.copy()) for table in tables if type(table) in (dict, list)]
-    changed = False
-    try:
-        yield
-    finally:
-        for table, copy in saved:
-            now, then = (list(each.values() if type(each) is dict else each) for each in (table, copy))
-            if list(map(id, now)) != list(map(id, then)):
-                changed = True
-                table.clear()
-                table.update(copy) if type(table) is dict else table.extend(copy)
-    if changed:
-        raise _MixedError("it keeps state from call to call")
 
 
 class _Blanks(TorchFunctionMode):
@@ -110,32 +105,68 @@ class _Blanks(TorchFunctionMode):
         args, kwargs = replaced(arguments, changes)
         if getattr(function, "__name__", "") == "cuda":
             return args[0].to("meta")
+        if getattr(getattr(function, "__self__", None), "__name__", "") == "data":  # which would hide a write
+            return args[0].detach() if function.__name__ == "__get__" else args[0].detach().zero_()
         return function(*args, **kwargs)
 
 
 class _Follower(TorchDispatchMode):
     def __init__(self, rows: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._rows, self._count = rows, 0
+        self._rows, self._count, self.draws = Rows(rows), 0, False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self._count += 1
         if self._count > _MOST_OPERATORS:
             raise _MixedError("it is too long to follow")
+        if op._schema.is_mutable and args and isinstance(args[0], Tensor) and not (args[0].is_meta or args[0].dim()):
+            raise _MixedError("it keeps a count from call to call")
         result = op(*args, **(kwargs or {}))
-        schema = op._schema
-        named = {each.name: each.default_value for each in schema.arguments}
-        named |= dict(zip(named, args, strict=False)) | (kwargs or {})
-        name = schema.name.partition("::")[2].removesuffix("_")
-        outputs = [leaf for _, leaf in leaves(result) if isinstance(leaf, Tensor)]
-        if outputs and not self._keeps_apart(name, torch.Tag.pointwise in op.tags, named, outputs[0]):
-            raise _MixedError(f"`{name.strip('_')}` makes its rows depend on each other")
+        call = Call.of(op, args, kwargs, result)
+        if call.is_random:
+            self.draws = True
+            if not any(map(self._rows.are_in, call.outputs)):
+                raise _MixedError("each slice would draw numbers of its own")
+        if call.outputs and not self._rows.stay_apart(call):
+            raise _MixedError(f"`{call.name.strip('_')}` {ROWS_DEPEND}")
         return result
+
+
+class Call(NamedTuple):
+    """Of an operator."""
+
+    name: str
+    tags: list[torch.Tag]
+    named: dict[str, Any]  # its arguments
+    outputs: list[Tensor]
+
+    @classmethod
+    def of(cls, op: Any, args: Any, kwargs: Any, result: Any) -> "Call":
+        named = {each.name: each.default_value for each in op._schema.arguments}
+        named |= dict(zip(named, args, strict=False)) | (kwargs or {})
+        outputs = [leaf for _, leaf in leaves(result) if isinstance(leaf, Tensor)]
+        return cls(op._schema.name.partition("::")[2].removesuffix("_"), op.tags, named, outputs)
+
+    @property
+    def is_random(self) -> bool:
+        is_off = self.named.get("dropout_p", self.named.get("dropout")) == 0 or self.named.get("train") is False
+        return torch.Tag.nondeterministic_seeded in self.tags and not is_off
+
+
+class Rows:
+    """A number of rows that is a prime found nowhere else, and so shows where they are in any tensor."""
+
+    def __init__(self, rows: int) -> None:
+        self._rows = rows
+
+    def are_in(self, tensor: Tensor) -> bool:
+        return self._dim_of_rows(tensor) is not None
 
     def _dim_of_rows(self, tensor: Tensor) -> int | None:
         return next((dim for dim, size in enumerate(tensor.shape) if size and size % self._rows == 0), None)
 
-    def _keeps_apart(self, name: str, is_pointwise: bool, named: dict[str, Any], output: Tensor) -> bool:
+    def stay_apart(self, call: Call) -> bool:
+        name, named, output, is_pointwise = call.name, call.named, call.outputs[0], torch.Tag.pointwise in call.tags
         given = [leaf for _, leaf in leaves(named)]
         placed = [(each, self._dim_of_rows(each)) for each in given if isinstance(each, Tensor)]
         inputs = [(each, at) for each, at in placed if at is not None]
@@ -155,6 +186,8 @@ class _Follower(TorchDispatchMode):
             return math.gcd(*through) % math.lcm(*before) == 0
         if "batch_norm" in name:  # instance norm folds the rows into its channels
             return at == 1 or not named.get("training", "no_" not in name)
+        if "group_norm" in name:
+            return at == 0
         if "layer_norm" in name or "rms_norm" in name:
             return bool(at < first.dim() - len(named["normalized_shape"]))
         if name.startswith(("index", "_unsafe_index")) and "indices" in named:
