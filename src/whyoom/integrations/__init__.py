@@ -44,5 +44,6 @@ def load(topic: Topic) -> None:
             import whyoom.integrations.pearl.fixes
             import whyoom.integrations.rllib.fixes
             import whyoom.integrations.sb3.fixes
+            import whyoom.integrations.sentence_transformers
             import whyoom.integrations.transformers.fixes
             import whyoom.integrations.ultralytics.fixes

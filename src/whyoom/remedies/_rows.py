@@ -186,6 +186,8 @@ class Rows:
             return math.gcd(*through) % math.lcm(*before) == 0
         if "batch_norm" in name:  # instance norm folds the rows into its channels
             return at == 1 or not named.get("training", "no_" not in name)
+        if "pad" in name:
+            return at < first.dim() - len(named.get("pad", named.get("padding", ()))) // 2
         if "group_norm" in name:
             return at == 0
         if "layer_norm" in name or "rms_norm" in name:
