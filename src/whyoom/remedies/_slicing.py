@@ -101,7 +101,15 @@ class _Call:
             return self._joined([self._evaluate(*parts) for parts in slices], sizes)
         watched = [*self.inputs.values(), *self.module.buffers()]
         before = _guards.versions(watched)
-        evaluate = self._recomputed() if torch.is_grad_enabled() else self._evaluate
+        devices: dict[Path, torch.device] = {}
+        evaluate: Callable[..., Any] = self._recomputed() if torch.is_grad_enabled() else self._evaluate
+        if (
+            sizes[0] == 1
+            and not torch.is_grad_enabled()
+            and watched[0].is_cuda
+            and not torch.cuda.is_current_stream_capturing()
+        ):
+            evaluate = functools.partial(self._parked, devices)
         with self._naming_sliced_arguments():
             results = [evaluate(*next(slices))]
         if _guards.versions(watched) != before:
@@ -110,7 +118,15 @@ class _Call:
                 "it writes to its input or its buffers in place (an in-place first layer, running statistics, spectral "
                 "norm), which each slice and its recomputation would repeat. Chunk the layers that do not.",
             )
-        return self._joined([*results, *(evaluate(*parts) for parts in slices)], sizes)
+        whole = self._joined([*results, *(evaluate(*parts) for parts in slices)], sizes)
+        return replaced(whole, {path: leaf.to(devices[path]) for path, leaf in leaves(whole) if path in devices})
+
+    def _parked(self, devices: dict[Path, torch.device], *parts: Tensor) -> Any:
+        """On the host. Where one row is all that fits, a result would pin a freed block that the next row needs."""
+        result = self._evaluate(*parts)
+        tensors = {path: leaf for path, leaf in leaves(result) if isinstance(leaf, Tensor)}
+        devices.update({path: tensor.device for path, tensor in tensors.items()})
+        return replaced(result, {path: tensor.cpu() for path, tensor in tensors.items()})
 
     def check_rows_independent(self, most: int) -> None:
         """By the values of two rows. Where two may not fit, by following the operators without data."""
