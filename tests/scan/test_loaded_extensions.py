@@ -114,7 +114,8 @@ LIBRARIES = {
     "tensorflow.py": "",
     "cupy.py": "def zeros(n): return n",
     "warp.py": "",
-    "mujoco.py": "",
+    "mujoco.py": "from OpenGL import EGL\ndef Renderer(): EGL.eglCreateContext()",
+    "OpenGL/EGL.py": "def eglCreateContext(): pass",
     "isaacgym.py": "",
     "taichi.py": "def init(arch=None): pass",
     "onnxruntime.py": "class InferenceSession:\n def __init__(self, path, options=None, providers=None): pass",
@@ -122,7 +123,9 @@ LIBRARIES = {
     "tasks.py": "import isaacgym",
 }
 USES = """
-    import warp, helper, tasks, jax, cupy, taichi, onnxruntime
+    import warp, helper
+    helper.mujoco.Renderer()
+    import tasks, jax, cupy, taichi, onnxruntime
     assert jax.devices() == "backends" and cupy.zeros(3) == 3
     taichi.init(arch="Arch.cuda")
     onnxruntime.InferenceSession("model", providers=["CUDAExecutionProvider"])
@@ -136,7 +139,7 @@ ON_THE_CPU = """
 @pytest.mark.parametrize(
     ("script", "env", "names"),
     [
-        ("import jax, helper", {"MUJOCO_GL": "osmesa"}, []),
+        ("import jax, helper", {"MUJOCO_GL": "egl"}, []),
         (ON_THE_CPU, {"JAX_PLATFORMS": "cpu", "MUJOCO_GL": ""}, []),
         (USES, {"MUJOCO_GL": "egl", "JAX_PLATFORMS": ""}, ["Warp", "EGL", "Isaac", "JAX", "CuPy", "Taichi", "ONNX"]),
     ],

@@ -25,6 +25,26 @@ def takes_little_ram():
     gc.collect()  # torch.save leaves a cycle that holds what it saved
 
 
+def test_a_buffer_that_is_filled_row_by_row_takes_little_ram():
+    class ReplayBuffer:
+        def __init__(self):
+            self.frames = np.zeros((1000, 4, 512, 512), np.float32)
+
+    buffer, before = ReplayBuffer(), psutil.Process().memory_full_info().pss
+    for step in range(120):
+        buffer.frames[step] = step
+    assert (buffer.frames[119] == 119).all()
+    assert psutil.Process().memory_full_info().pss - before < 200 << 20  # of 480 MiB written
+
+
+def test_weights_that_go_back_to_the_host_take_little_ram():
+    model = torch.nn.Sequential(*(torch.nn.Linear(1280, 1280, device="cuda") for _ in range(50)))
+    before = psutil.Process().memory_info().rss
+    model.cpu()
+    assert psutil.Process().memory_info().rss - before < 50 << 20  # of 312 MiB
+    assert 0 < model[7].weight.min() < model[7].weight.max() < 0.01
+
+
 def test_numpy_terabytes(takes_little_ram):
     shape = (1 << 18, 1 << 16)
     zeros = np.zeros(shape, np.float32)

@@ -18,7 +18,8 @@ def count_arrays() -> None:
 
 def _count_copy(flatten: Callable[[Any], Any], arr: Any) -> Any:
     with ledger.copying():
-        flat = flatten(arr)
+        is_ring = arrays.is_ring(arr) and arr.shape[1] > 1  # with one environment there is no copy
+        flat = arrays.blank_copy(arr, (len(arr) * arr.shape[1], *arr.shape[2:])) if is_ring else flatten(arr)
         if type(flat) is np.ndarray and flat.nbytes >= ledger.SIZEABLE and not np.may_share_memory(flat, arr):
             arrays.count_copy(flat, sys._getframe())
         return flat

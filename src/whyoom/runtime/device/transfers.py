@@ -7,7 +7,8 @@ from torch import Tensor
 
 from whyoom.core.units import MIB
 from whyoom.runtime import values
-from whyoom.runtime.host.copies import leave_blank
+from whyoom.runtime.host.copies import leave_blank, leave_stand_ins
+from whyoom.runtime.host.fills import WEIGHTS
 from whyoom.runtime.values import REAL, UNCOMPUTED, outcomes, stand_ins
 from whyoom.runtime.values.computing import GUESSED_INTEGERS
 
@@ -24,7 +25,15 @@ def download(target: Tensor, source: Tensor) -> Tensor:
     largest = _LARGEST_SPREAD if isinstance(found.fill, stand_ins.Spread) else _LARGEST_STAND_IN
     if found.host is None and found.state != REAL and target.nbytes >= largest and leave_blank(target):
         return target
+    if target.nbytes >= WEIGHTS and _is_plain_floats(target, source) and leave_stand_ins(target):
+        return target
     return target.copy_(_readable(source))
+
+
+def _is_plain_floats(target: Tensor, source: Tensor) -> bool:
+    """A pinned tensor must keep its own pages."""
+    is_unknown = (found := values.memory_of(source)).state == UNCOMPUTED and found.fill is None
+    return is_unknown and target.is_floating_point() and source.is_floating_point() and not target.is_pinned()
 
 
 def item(tensor: Tensor) -> Any:

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from whyoom.core.units import MIB
+from whyoom.core.units import GIB, MIB
 from whyoom.runtime.host import ledger, lifetimes, origins, pages
 from whyoom.runtime.host.ledger import SIZEABLE
 from whyoom.runtime.process import patches, session
 
 _CONSTANTS = 64 * MIB
+_SMALLEST_RING, _RING_PERIOD, _MOST_REPEATS = GIB, 64 * MIB, 2048
 
 
 def install() -> None:
@@ -35,6 +36,18 @@ def count_copy(copy: Any, frame: types.FrameType) -> None:
     """For an array that a library made from one of its buffers."""
     reference = weakref.ref(copy if copy.base is None else copy.base)
     _count(copy, lambda: reference() is not None, origins.origin(frame, is_copy=True), filled=True)
+
+
+def is_ring(array: Any) -> bool:
+    return type(array) is np.ndarray and isinstance(array.base, pages.Ring)
+
+
+def blank_copy(ring: Any, shape: tuple[int, ...]) -> Any:
+    """In place of a copy of a whole ring: zeros, but for as many of its first elements as a ring really holds."""
+    copy = np.ndarray(shape, ring.dtype, pages.Reservation(ring.nbytes))
+    count = _RING_PERIOD // ring.itemsize
+    copy.reshape(-1)[:count] = ring.reshape(-1)[:count]
+    return copy
 
 
 class _StandIn(functools.partial[Any]):
@@ -84,6 +97,9 @@ def _counting(real: Callable[..., Any], *, will_fill: bool) -> Callable[..., Any
         if will_fill and may_map and array.nbytes >= _CONSTANTS:
             mapped = _mapped(array.shape, array.dtype, array.strides, None, will_fill)
             return array if mapped is None else mapped
+        if may_map and array.flags.c_contiguous and _ring_period(array.shape, array.dtype):
+            ring = _mapped(array.shape, array.dtype, None, "C", will_fill)
+            return array if ring is None else ring
         del array  # nothing was written to it, so making it again costs little
         array, is_alive = lifetimes.watched(lambda: real(*args, **kwargs))
         _count(array, is_alive, _origin(), filled=will_fill)
@@ -92,12 +108,26 @@ def _counting(real: Callable[..., Any], *, will_fill: bool) -> Callable[..., Any
     return make
 
 
+def _ring_period(shape: Any, dtype: Any) -> int:
+    """An agent's buffer of images is filled row by row, and no size depends on them, so its rows can share pages."""
+    size = math.prod(shape) * dtype.itemsize
+    is_images = len(shape) >= 3 and (dtype.kind == "f" or dtype == np.uint8)
+    if size < _SMALLEST_RING or not is_images or _origin().name not in origins.BUFFERS:
+        return 0
+    rows = math.lcm(size // shape[0], pages.PAGE)
+    period: int = rows * math.ceil(max(_RING_PERIOD, size // _MOST_REPEATS) / rows)
+    return period if 2 * period <= size else 0
+
+
 def _mapped(shape: Any, dtype: Any, strides: Any, order: Any, will_fill: bool) -> Any:
+    period = _ring_period(shape, dtype) if order == "C" and not will_fill else 0
     try:
-        reservation = pages.Reservation(math.prod(shape) * dtype.itemsize)
+        reservation = (pages.Ring if period else pages.Reservation)(math.prod(shape) * dtype.itemsize)
+        array = np.ndarray(shape, dtype, reservation, strides=strides, order=order)
+        if isinstance(reservation, pages.Ring):
+            reservation.fold(array.ctypes.data, period)
     except (OSError, OverflowError):  # beyond even the address space
         return None
-    array = np.ndarray(shape, dtype, reservation, strides=strides, order=order)
     reference = weakref.ref(reservation)
     _count(array, lambda: reference() is not None, _origin(), filled=will_fill)
     return array

@@ -10,11 +10,13 @@ from torch import Tensor
 
 from whyoom.core.units import KIB
 from whyoom.runtime import values
-from whyoom.runtime.host import patterns, tensors
+from whyoom.runtime.host import pages, patterns, tensors
 from whyoom.runtime.process.torch_compat import kernels
 from whyoom.runtime.process.torch_compat.kernels import Kernel
+from whyoom.runtime.values.stand_ins import FLOATS, new_seed
 
 _SMALLEST = 128 * KIB
+_PERIOD = 1 << 20  # elements, so that a layer takes few mappings
 _WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 _followed: dict[int, Any] = {}
@@ -34,9 +36,16 @@ def follow(tensor: Tensor) -> None:
         _undo = _undo or kernels.wrap_for_now("copy_", _copying)
 
 
-def leave_blank(tensor: Tensor) -> bool:
+def leave_stand_ins(tensor: Tensor) -> bool:
+    """As `leave_blank`, with floats like those on the device."""
+    period = pages.period(0, _PERIOD)
+    start = new_seed() * pages.PAGE % period
+    return leave_blank(tensor, patterns.Pattern("uniform_", FLOATS, (torch.float32, tensor.dtype), period, start))
+
+
+def leave_blank(tensor: Tensor, pattern: patterns.Pattern = patterns.ZEROS) -> bool:
     """For a download of values that nobody computed: zeros that take no RAM. False if the memory cannot be so."""
-    if blank := patterns.lay(tensor, patterns.ZEROS):
+    if blank := patterns.lay(tensor, pattern):
         values.mark_host_uncomputed(tensor)
         follow(tensor)
     return blank

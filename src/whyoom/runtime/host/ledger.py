@@ -101,10 +101,10 @@ class _Ledger:
         if not self.copying:
             rest = max(rest, self._rest // 2, 0)  # an array freed meanwhile may never have been written
             self._rest, self._lower_rest = rest, min(rest, self._rest or rest)
-        self._next_measure = time.monotonic() + 50 * (time.thread_time() - began)
+        self._next_measure = time.process_time() + 50 * (time.thread_time() - began)
 
     def _write(self) -> None:
-        if time.monotonic() >= self._next_measure:
+        if time.process_time() >= self._next_measure:
             self._measure()
         arrays, total, rest = self._fullest, self._most, self._lower_rest
         if self._total + self._rest > total + rest:

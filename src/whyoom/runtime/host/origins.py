@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from whyoom.runtime.process import frames
 
 _FRAMES_SEARCHED = 12
+BUFFERS = ("the rollout buffer", "the replay buffer")
 _NAMES = (
     (re.compile(r"(Buffer|Storage|Memory)\.\w*sample"), "a minibatch"),  # drawn from a buffer, and not part of it
-    (re.compile(r"Rollout\w*(Buffer|Storage)\."), "the rollout buffer"),
-    (re.compile(r"(Replay\w*|Lazy\w*Storage)\."), "the replay buffer"),
+    (re.compile(r"Rollout\w*(Buffer|Storage)\."), BUFFERS[0]),
+    (re.compile(r"(Replay\w*|Lazy\w*Storage)\."), BUFFERS[1]),
     (re.compile(r"^torch\.nn\.modules\.\S* \w*\.(__init__|_apply)$"), "the model's weights"),
 )
 

@@ -7,6 +7,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterable
+from typing import IO
 
 PAGE = mmap.PAGESIZE
 
@@ -29,11 +30,25 @@ class Reservation(mmap.mmap):
         return super().__new__(cls, -1, size, flags=_PRIVATE)
 
 
+class Ring(Reservation):
+    """The same `period` bytes, a whole number of pages, over and over. What is written shows in every repeat."""
+
+    def fold(self, address: int, period: int) -> None:
+        with _memory_file() as file:
+            file.truncate(period)
+            for start in range(0, len(self), period):
+                _replace(address + start, min(period, len(self) - start), mmap.MAP_SHARED, file.fileno(), 0)
+
+
+def _memory_file() -> IO[bytes]:
+    return open(os.memfd_create("whyoom"), "wb") if _LINUX else tempfile.TemporaryFile()
+
+
 class Tile:
     """A whole number of pages of content, held once however often it is laid."""
 
     def __init__(self, pieces: Iterable[bytes]) -> None:
-        self._file = open(os.memfd_create("whyoom"), "wb") if _LINUX else tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = _memory_file()
         self.size = sum(map(self._file.write, pieces))
         self._file.flush()
 

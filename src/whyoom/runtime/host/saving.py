@@ -38,7 +38,7 @@ class _Archive:
         return getattr(self._real, name)
 
     def write_record(self, name: str, data: Any, size: int) -> None:
-        if isinstance(data, torch.UntypedStorage) and _is_hole(_as_tensor(data)):
+        if size >= _SMALLEST_HOLE and isinstance(data, torch.UntypedStorage) and _is_hole(_as_tensor(data)):
             self._real.write_record_metadata(name, size)
         else:
             self._real.write_record(name, data, size)

@@ -37,7 +37,7 @@ def _onnx_on_gpu(*args: Any, **kwargs: Any) -> bool:
 
 
 def _renders_with_egl() -> bool:
-    return any(os.environ.get(name, "").strip().lower() == "egl" for name in ("MUJOCO_GL", "PYOPENGL_PLATFORM"))
+    return os.environ.get("MUJOCO_GL", "").strip().lower() == "egl"
 
 
 # Nobody imports these on the side.
@@ -48,9 +48,13 @@ _BY_ANY_IMPORT: dict[str, tuple[str, Test]] = {
     "isaaclab": ("Isaac Lab", _always),
     "sapien": ("SAPIEN", _always),
     "pycuda.driver": ("PyCUDA", _always),
-    "OpenGL.EGL": ("EGL rendering", _always),
-    **dict.fromkeys(("mujoco", "mujoco_py", "dm_control", "pyrender"), ("EGL rendering", _renders_with_egl)),
+    "mujoco_py": ("EGL rendering", _renders_with_egl),  # in compiled code; the others go through PyOpenGL
 }
+_STEADY = ("EGL rendering", "Isaac Gym", "Isaac Sim", "Isaac Lab", "SAPIEN")  # they take their share once
+_MEASURE = (
+    "On a real GPU, take the process's figure in nvidia-smi after its first step, less torch.cuda.memory_reserved(), "
+    "and give that as --overhead."
+)
 # By module: the library's name, the calls that start its work, and whether that is on the GPU. Where every use passes
 # through those calls (the last field), the script's own import does not count unless this version lacks them.
 _BY_USE: dict[str, tuple[str, tuple[str, ...], Test, bool]] = {
@@ -58,6 +62,7 @@ _BY_USE: dict[str, tuple[str, tuple[str, ...], Test, bool]] = {
     "tensorflow": ("TensorFlow", ("tensorflow.python.eager.context:Context.ensure_initialized",), _always, True),
     "taichi": ("Taichi", ("taichi:init",), _taichi_on_gpu, True),
     "onnxruntime": ("ONNX Runtime", ("onnxruntime:InferenceSession.__init__",), _onnx_on_gpu, True),
+    "OpenGL.EGL": ("EGL rendering", ("OpenGL.EGL:eglCreateContext",), _always, True),
     "warp": ("Warp", ("warp:init", "warp:launch"), _always, False),
     "cupy": ("CuPy", ("cupy:array", "cupy:asarray", "cupy:empty", "cupy:zeros", "cupy:from_dlpack"), _always, False),
     "numba.cuda": ("Numba CUDA", ("numba.cuda:to_device", "numba.cuda:device_array"), _always, False),
@@ -104,8 +109,9 @@ def _imported_by_the_script() -> bool:
 
 
 def _note(name: str) -> None:
+    if name in _STEADY and session.settings.context and not session.settings.context_uncertainty:
+        return session.note(f"--overhead is taken to include what {name} holds on the card.")
     if os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") or name == "EGL rendering":
         text = f"The script also uses the GPU through {name}, which a simulation cannot see."
-        session.doubt(
-            "other-library", f"{text} The figures are PyTorch's share.", next="`whyoom record` measures the rest."
-        )
+        advice = _MEASURE if name in _STEADY else "`whyoom record` measures the rest."
+        session.doubt("other-library", f"{text} The figures are PyTorch's share.", next=advice)
