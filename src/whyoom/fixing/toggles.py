@@ -17,6 +17,7 @@ from whyoom.fixing.source import Source, keyword, last_name
 Value = bool | str
 
 _KEY = re.compile(r"""^[ \t]*["']?([\w.-]+)["']?[ \t]*[:=][ \t]*["']?(true|false|cuda(?::\d+)?)\b""", re.M | re.I)
+_TRUTHS: dict[str, Value] = {"true": True, "false": False}
 _CALLS = 4  # whose functions are looked up
 
 
@@ -41,9 +42,9 @@ def _flags(scene: Scene) -> Iterator[Toggle]:
         return settings.flag(scene, switch.flag, "" if switch.bare else value)
 
     for each in reversed(scene.timeline.said(Switch)):
-        name = settings.snake(each.flag).rpartition(".")[2]
+        name, value = settings.snake(each.flag).rpartition(".")[2], _TRUTHS.get(each.value.lower(), each.value)
         yield Toggle(
-            f"{'edit' if each.bare else 'arg'}:{each.flag}", each.flag, name, each.value, functools.partial(spell, each)
+            f"{'edit' if each.bare else 'arg'}:{each.flag}", each.flag, name, value, functools.partial(spell, each)
         )
 
 
@@ -54,7 +55,7 @@ def _keys(scene: Scene) -> Iterator[Toggle]:
     for path, text in scene.configs.items():
         for match in _KEY.finditer(text):
             key, file = match[1], scene.job.name(path)
-            value = {"true": True, "false": False}.get(match[2].lower(), match[2])
+            value = _TRUTHS.get(match[2].lower(), match[2])
             yield Toggle(
                 f"edit:{file}:{key}",
                 f"{key} in {file}",

@@ -279,7 +279,7 @@ class Switch(NamedTuple):
 
     time: int
     flag: str
-    value: bool | str
+    value: str  # "True", "False", or such as "cuda:0"
     bare: bool  # the flag takes no value, and being there turns it over
 
 
@@ -297,7 +297,7 @@ class Schedule(NamedTuple):
     """The learning rates at the first optimizer step, and the settings of their schedulers."""
 
     time: int
-    numbers: list[float]
+    numbers: str  # as text, since some may not be finite
 
 
 class KernelStack(NamedTuple):

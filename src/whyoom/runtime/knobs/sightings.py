@@ -14,7 +14,7 @@ def saw_flag(flag: str, value: object, *, bare: bool = False) -> None:
         from whyoom.core.capture.events import Switch
 
         _told.add(key)
-        session.write(Switch, flag, value if type(value) is bool else str(value), bare)
+        session.write(Switch, flag, str(value), bare)
 
 
 def saw(knob: str, value: object, *, whole: int | None = None, changed: bool = False) -> None:

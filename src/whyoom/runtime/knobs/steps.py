@@ -24,7 +24,7 @@ _schedulers: list["weakref.ref[LRScheduler]"] = []
 
 def install() -> None:
     def tell(follower: Follower | None) -> None:
-        session.write(Schedule, schedule())
+        session.write(Schedule, str(schedule()))
         if follower is not None:
             if follower.accumulates:
                 session.write(Accumulated, follower.objection, follower.samples, follower.weighs_parts, follower.draws)
