@@ -38,7 +38,7 @@ def in_its_terms(failure: Failure, found: Finding) -> Finding:
             f"A compiled extension asked for {size}, which is a garbage size. It reads a count that its kernel never "
             "wrote, most often because it was built for another card."
         )
-        in_vain = ("A larger card, a smaller batch or the allocator's options.",)
+        in_vain: tuple[str, ...] = ("A larger card, a smaller batch or the allocator's options.",)
         return replace(found, summary=summary, advice=(_REBUILD, _FINITE), cannot_help=in_vain)
     if found.cause == "outside-allocator" and failure.simulator and found.bytes:
         summary = (

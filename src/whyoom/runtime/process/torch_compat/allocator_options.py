@@ -9,7 +9,7 @@ _VARIABLE = "PYTORCH_CUDA_ALLOC_CONF"
 
 def in_force() -> str:
     """Once the native allocator has started."""
-    settings = torch.cuda.memory._snapshot().get("allocator_settings")  # type: ignore[no-untyped-call]
+    settings = torch.cuda.memory._snapshot().get("allocator_settings")
     if settings is None:  # an old torch, which has one variable
         return os.environ.get(_VARIABLE, "")
     text: str = settings[_VARIABLE]
