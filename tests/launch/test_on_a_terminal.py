@@ -80,7 +80,7 @@ def test_progress_line_keeps_clear_of_the_scripts_output_and_input(start):
         print("hello", input("name? "))
     """)
     terminal.wait_for("name?")
-    terminal.wait_for("peak 3.00 GiB")
+    terminal.wait_for("needs 3.00 GiB so far")
     *output, progress = terminal.rows()
     assert output == [*(f"line {number}" for number in range(18, 40)), "name?"]
     assert progress.startswith("whyoom  0:")

@@ -53,7 +53,7 @@ class Leaper:
             self._leap_in_step(watch, paces, frame)
         else:
             for pace in paces:
-                if leap := self._planned(watch, pace, frame):
+                if leap := self._planned(watch, pace, frame, pace is paces[0]):
                     if self._rehearses(watch, leap, frame):
                         break
                     self._leap(watch, leap, frame)
@@ -97,7 +97,7 @@ class Leaper:
         is_leaking = rises and self._rose_at and not run.rises and 1 < rises.count < 7  # now and then, with no period
         return watch.is_ordinary and not (is_leaking and run.work - self._rose_at < SAMPLE)
 
-    def _planned(self, watch: Watch, pace: Pace, frame: FrameType) -> Leap | None:
+    def _planned(self, watch: Watch, pace: Pace, frame: FrameType, is_longest: bool) -> Leap | None:
         run = self._run
         if pace.rise and pace.windows[-2].start.block < watch.first_block:
             return None  # what it kept then may be gone, and can bear no witness
@@ -105,7 +105,7 @@ class Leaper:
             if run.ran < _MEAN and run.work < _PATIENCE:
                 return None
             pace = pace.scaled(max(1, run.risen / (run.ran - 2)))
-        if (leap := planning.plan(run, pace, watch.places(frame), self._stuck)) is None:
+        if (leap := planning.plan(run, pace, watch.places(frame), self._stuck, is_longest=is_longest)) is None:
             return None
         if run.is_short(run.to_come) and not leap.is_needed:
             self.rests_until = run.index + run.to_come * (not run.is_in_step)
@@ -132,7 +132,7 @@ class Leaper:
 
     def _leap_in_step(self, watch: Watch, paces: list[Pace], frame: FrameType) -> None:
         while True:
-            leaps = [leap for pace in paces if pace.is_regular and (leap := self._planned(watch, pace, frame))]
+            leaps = [leap for pace in paces if pace.is_regular and (leap := self._planned(watch, pace, frame, False))]
             leaps = [] if any(self._rehearses(watch, each, frame) for each in leaps) else leaps
             offers = [(int(each.pace.period) * each.pace.step, int(each.pace.period) * each.far) for each in leaps]
             if not (turns := peers.agree(self._run.key, offers)):

@@ -13,7 +13,7 @@ from whyoom.runtime.process import frames, session
 
 # In requests to the allocator.
 _UNFOLLOWED, _UNSHORTENED = 100_000, 2_000_000  # with no turn of a loop that is followed
-_AFTER_FAILING = 200_000  # with no new peak
+_AFTER_FAILING = 100_000  # with no new peak
 
 
 class Listener:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from whyoom.runtime.loops.lanes import Lane, now
+from whyoom.runtime.loops.lanes import PERIODS, Lane, now
 from whyoom.runtime.loops.survey import Kind, Path
 
 Event = Any  # a lane that fires, the path of a length that changes, or LEVEL
@@ -180,6 +180,15 @@ class Rhythm:
     def has_reset(self, path: Path) -> bool:
         return _Reset(path) in self._happened
 
+    def is_idle(self, event: Event, pace: Pace) -> bool:
+        """Whether it has come again in this stage, kept nothing, and brought no comparison nearer to its first turn."""
+        each = self.recurrences.get(event)
+        if each is None or not (each.is_current and each.windows) or pace.rise or (last := each.windows[-1]).turns == 1:
+            return False
+        own = ((path[0], by) for path, by in last.moves.items() if path not in pace.rates and type(by) is int)
+        waits = any(isinstance(lane, Lane) and lane.fired < 0 and _comes_nearer(lane, by) for lane, by in own)
+        return not waits and last.end.level <= last.start.level and last.start.stage >= self._first_stage
+
     def is_familiar(self, event: Event, times: int = 5) -> bool:
         return event in self.recurrences and self.recurrences[event].count >= times
 
@@ -288,6 +297,10 @@ def _adds(pace: Pace, shorter: list[Pace]) -> bool:
     stops = any(each.is_paced if isinstance(each, Lane) else type(each) is tuple for each in events)
     matters = any(map(_matters, rates))
     return stops or matters or pace.rise / pace.period > 1.05 * max(each.rise / each.period for each in shorter)
+
+
+def _comes_nearer(lane: Lane, by: int) -> bool:
+    return by > 0 and (lane.is_formula or lane.apply in PERIODS or lane.args[0] < lane.args[1])
 
 
 def _matters(path: Path) -> bool:

@@ -12,7 +12,7 @@ from whyoom.runtime.loops.survey import Kind, Path, Place
 from whyoom.runtime.process import session
 
 HORIZON = 1_000_000  # iterations that a loop with no end is taken for
-_IMPATIENT = 150_000  # work after which an event that has been seen twice stops no leap
+_PATIENT, _VERY_PATIENT = 15_000, 200_000  # work after which an idle event stops no leap, and then no familiar one
 
 
 class Leap(NamedTuple):
@@ -22,13 +22,17 @@ class Leap(NamedTuple):
     is_needed: bool  # for the right answer, and not only to save time
 
 
-def plan(run: Standing, pace: Pace, places: dict[Path, Place], stuck: set[Lane]) -> Leap | None:
+def plan(run: Standing, pace: Pace, places: dict[Path, Place], stuck: set[Lane], *, is_longest: bool) -> Leap | None:
     if any(each.is_open and each.seen >= pace.windows[-1].start.turn for each in decisions.made.values()):
         return None
-    absorbs, seen = pace.absorbs, run.history.rhythm.recurrences
+    absorbs, rhythm = pace.absorbs, run.history.rhythm
 
     def is_passed(lane: Lane) -> bool:
-        return lane in absorbs or lane in stuck or (run.work > _IMPATIENT and lane in seen and seen[lane].count > 1)
+        if lane in absorbs or lane in stuck:
+            return True
+        if not is_longest or run.history.work < _PATIENT:
+            return False
+        return rhythm.is_idle(lane, pace) or (run.work > _VERY_PATIENT and rhythm.is_familiar(lane, 3))
 
     found = [*stops.of_places(pace, places), *stops.of_lanes(pace, is_passed)]
     if (left := run.left()) is not None:
