@@ -37,9 +37,10 @@ def test_a_job_that_fails_only_after_a_leap_is_run_again_without(tmp_path):
     script = """
         import os, torch
         net = torch.nn.Linear(8, 8).cuda()
-        for epoch in range(20):
+        for epoch in range(30):
             for _ in range(5000):
                 net(torch.empty(8, 8, device="cuda")).sum().backward()
+            [torch.empty(1, device="cuda") for _ in range(2000)]
             open(f"{epoch}.pt", "w").close()
             if epoch:
                 os.remove(f"{epoch - 1}.pt")

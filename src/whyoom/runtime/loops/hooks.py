@@ -6,46 +6,19 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any, Protocol
+from typing import Any
 
 from whyoom.runtime.loops import decisions, guesses, lanes, source, ways
 from whyoom.runtime.loops.decisions import leaves as leaves
 from whyoom.runtime.loops.draws import draw as draw
 from whyoom.runtime.loops.guesses import flow as flow
-from whyoom.runtime.loops.lanes import ORDERS
+from whyoom.runtime.loops.lanes import ORDERS, Loop
 from whyoom.runtime.loops.lanes import now as now
 from whyoom.runtime.process import session
 
 NAME = "__whyoom__"  # of this module, among the builtins
 STREAK = "<streak>"  # among the variables that a comparison uses, if one counts bad results
 _IDLE_AFTER, _LOOK_AGAIN = 4, 16  # runs of a loop that did nothing on the GPU
-
-
-class Loop(Protocol):
-    """One run of a loop."""
-
-    key: str
-    iterator: Iterator[Any] | None
-    index: int  # iterations begun
-    has_guessed_exit: bool
-    released_at: int | None
-
-    def turn(self, frame: FrameType) -> bool:
-        """Before each iteration. False ends the loop."""
-
-    def next_item(self) -> Any: ...
-
-    def end(self) -> None: ...
-
-    def is_in(self, frame: FrameType) -> bool: ...
-
-    def keeps_going(self, *, is_trial: bool, has_farewell: bool) -> bool | None:
-        """When a guess could end it: True to stay, False to leave, and None for what the guess says."""
-
-    def trains_on(self) -> bool:
-        """Whether it trains, and has not yet reached an end of its own."""
-
-    def notice_gains(self) -> None: ...
 
 
 Begin = Callable[[str, bool, FrameType, Iterator[Any] | None], Loop]

@@ -2,11 +2,9 @@
 
 import operator
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from whyoom.runtime.loops.hooks import Loop
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, Protocol
 
 ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
 PERIODS = (operator.mod, operator.imod, operator.floordiv)
@@ -49,6 +47,33 @@ class Lane:
             self.streak = -1
         self.counts[side] = self.counts.get(side, 0) + 1
         self.side, self.seen, self.streak = side, now.turn, self.streak + 1
+
+
+class Loop(Protocol):
+    """One run of a loop."""
+
+    key: str
+    iterator: Iterator[Any] | None
+    index: int  # iterations begun
+    has_guessed_exit: bool
+    released_at: int | None
+
+    def turn(self, frame: FrameType) -> bool:
+        """Before each iteration. False ends the loop."""
+
+    def next_item(self) -> Any: ...
+
+    def end(self) -> None: ...
+
+    def is_in(self, frame: FrameType) -> bool: ...
+
+    def keeps_going(self, *, is_trial: bool, has_farewell: bool) -> bool | None:
+        """When a guess could end it: True to stay, False to leave, and None for what the guess says."""
+
+    def trains_on(self) -> bool:
+        """Whether it trains, and has not yet reached an end of its own."""
+
+    def notice_gains(self) -> None: ...
 
 
 class Now(threading.local):
