@@ -18,6 +18,7 @@ from whyoom.runtime.values.computing import GUESSED_FLOATS, REAL_FLOATS, Compute
 
 _DECISIONS_KEPT = 4096  # for each operator; shapes that never repeat must not fill the host
 _WITHOUT_GUESSES = ("backward", "optimizer")
+_WORKS = re.compile("convolution|attention|rnn|dist|linalg|fft|cholesky|triangular")  # the other cases of `_work`
 _PRODUCT = re.compile(r"(?P<added>_?add|badd)?(b?mm|mv|mm_activation)|_(int|scaled|grouped)_mm")
 
 
@@ -32,6 +33,7 @@ class Results:
         self._has_out = any(each.is_out for each in op._schema.arguments)
         is_described = self._computer.moves or self._name in outcomes.FOR_FLOATS - {"sum"}
         self._is_ordinary = not (self.is_factory or is_described or self._has_out or computing.overwrites(op))
+        self._may_work = bool(_PRODUCT.fullmatch(self._name.rstrip("_")) or _WORKS.search(self._name))
         self._decisions: dict[tuple[Any, ...], Decision] = {}
 
     def fill(self, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor], result: Any) -> None:
@@ -46,7 +48,7 @@ class Results:
         if self._is_ordinary and inputs and self._is_hopeless(inputs, result):
             return self.forget_written(args, kwargs, inputs) if self._written else None
         outputs = computing.new_outputs(result, inputs)
-        work = _work(self._name, args, outputs or inputs)
+        work = _work(self._name, args, outputs or inputs) if self._may_work else 0
         key = (work, *kwargs, *[(each.numel(), each.dtype, each.is_cuda) for each in (*inputs, *outputs)])
         if (decision := self._decisions.get(key)) is None:
             if len(self._decisions) >= _DECISIONS_KEPT:

@@ -120,7 +120,7 @@ def _ranked(named: Named, results: list[Tensor]) -> Sequence[Any]:
     source, dim = named["self"], named["dim"]
     ends = stand_ins.FLOATS if source.is_floating_point() else bounds(source)
     descends = bool(named.get("descending") or named.get("largest"))
-    ranked = ends and Ordered(*ends, *_row(results[0], dim), descends)
+    ranked = ends and Ordered(ends[0], ends[1], *_row(results[0], dim), descends)
     return [ranked, _among(_candidates(named), *_row(results[1], dim))]
 
 
@@ -131,7 +131,7 @@ def _sampled(named: Named, results: list[Tensor]) -> Sequence[Any]:
 
 @_rule("searchsorted", "bucketize")
 def _bucket(named: Named, results: list[Tensor]) -> Sequence[Any]:
-    return [_within(0, named.get("boundaries", named.get("sorted_sequence")).shape[-1] - 1)]
+    return [_within(0, named["boundaries" if "boundaries" in named else "sorted_sequence"].shape[-1] - 1)]
 
 
 @_rule("randint", "randint_like", "random_")
