@@ -42,6 +42,7 @@ def load(topic: Topic) -> None:
         case "levers" | "defaults":
             import whyoom.integrations.lightning
             import whyoom.integrations.pearl.fixes
+            import whyoom.integrations.pyg
             import whyoom.integrations.rllib.fixes
             import whyoom.integrations.sb3.fixes
             import whyoom.integrations.sentence_transformers

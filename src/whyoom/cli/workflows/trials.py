@@ -113,6 +113,8 @@ class Trials:
             return next(said, "The job did not run to its end.")
         if _trains(base) and not (_trains(ran) or ran.is_short):
             return "The job no longer trains."
+        if _uses_card(base) and not _uses_card(ran):
+            return "The model no longer runs on the GPU."
         lost = sorted(_trained(base) - _trained(ran)) if any(lever.cuts_graph for lever in plan.steps) else []
         return f"`{lost[0]}` no longer gets a gradient." if lost else None
 
@@ -160,6 +162,10 @@ def _crashes(ran: Ran) -> list[str]:
 
 def _trains(ran: Ran) -> bool:
     return any("backward" in process.spans for process in ran.analysis.timeline.processes)
+
+
+def _uses_card(ran: Ran) -> bool:
+    return any(request.site.module for run in ran.analysis.runs for request in run.requests)
 
 
 def _trained(ran: Ran) -> set[str]:

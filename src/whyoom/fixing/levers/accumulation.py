@@ -29,7 +29,9 @@ def lever(scene: Scene, batch: Setting, passes: Setting, effect: Callable[[float
     is_whole = name in divided  # the job divides its batch by the count, and so the batch stays
     rows = batch.value // passes.value if is_whole else batch.value
     shown = scene.accumulations.get(passes.knob)
-    why = "batch norm sees fewer rows" if scene.has_batch_norm else None
+    why = (
+        "batch norm sees fewer rows" if scene.has_batch_norm and any(each.has_state for each in scene.modules) else None
+    )
     if shown and not why:
         why = objection(shown, rows * passes.value * len(scene.timeline.tracks), scene.sources, count)
 

@@ -58,7 +58,7 @@ def levers(scene: Scene) -> Iterator[Lever]:
             yield from sizes.divided(setting)
         elif kind and kind != "accumulation":
             yield from sizes.smaller(setting, kind)
-        if kind == "batch" and not _is_for_evaluation(setting):
+        if kind == "batch" and scene.trains and not _is_for_evaluation(setting):
             for passes in sizes.of_kind("accumulation"):
                 if passes.value and "eval" not in passes.name and (effect := sizes.effect(setting, kind)):
                     yield from accumulation.lever(scene, setting, passes, effect)

@@ -52,7 +52,7 @@ class Follower(TorchDispatchMode):
         self._drawn: list[Any] = []
         self._rates: list[float] = []
         self._is_paused = self._is_inside = self._has_rows = self._drops_last = False
-        self.passes = 0
+        self.passes, self.wanted = 0, passes
         self.objection: str | None = None
         self.samples: int | None = None
         self.weighs_parts = self.draws = False
@@ -101,7 +101,7 @@ class Follower(TorchDispatchMode):
     @property
     def accumulates(self) -> bool:
         """At the optimizer's step: whether the two settings are what their names say."""
-        return self._has_rows and self.passes == self._primes[1]
+        return self._has_rows and self.passes == self.wanted
 
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:
@@ -120,7 +120,7 @@ class Follower(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
-        if not self._is_paused and self.passes < self._primes[1]:
+        if not self._is_paused and self.passes < self.wanted:
             call = Call.of(op, args, kwargs, result)
             changed = [each.name for each in op._schema.arguments if each.alias_info and each.alias_info.is_write]
             self._note(call, _tensors([call.named[name] for name in changed]), op.is_view)
@@ -206,7 +206,7 @@ class Follower(TorchDispatchMode):
             factor = next((each for each in (other, call.named["self"]) if not self._kinds.get(_key(each))), 1)
             rows, passes = (_power(factor, prime) * (1 if call.name == "mul" else -1) for prime in self._primes)
             return first._replace(rows=first.rows + rows, passes=first.passes + passes)
-        if call.name == "div" and totals[1:] == [_Total(0, 0, self._primes[1])]:  # by a count over the whole step
+        if call.name == "div" and totals[1:] == [_Total(0, 0, self.wanted)]:  # by a count over the whole step
             self.weighs_parts = not self._drops_last
             return _Total(first.rows - 1, first.passes - 1)
         return f"the loss is not a mean over the rows, because of `{call.name.strip('_')}`"

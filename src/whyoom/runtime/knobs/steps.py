@@ -15,6 +15,7 @@ from whyoom.core.capture.events import Accumulated, Schedule
 from whyoom.runtime.knobs.accumulation import Follower
 from whyoom.runtime.process import patches, session
 from whyoom.runtime.process.torch_compat.autograd import wrap_backward
+from whyoom.runtime.process.torch_compat.compiler import is_compiling
 
 _LATER_STEPS = (10, 1000, 100_000)  # at which a schedule that is a function is read
 
@@ -53,17 +54,17 @@ def watch(follower: Follower | None, tell: Callable[[Follower | None], None]) ->
 
     def stepping(*_: object) -> None:
         nonlocal is_told
-        if not is_told:
+        if not (is_compiling() or is_told):
             is_told = True
             following.close()
             tell(follower)
 
     if follower is not None:
-        _tell_of_batches(follower, lambda: not is_told)
+        _tell_of_batches(follower, lambda: not is_told, stepping)
     return register_optimizer_step_pre_hook(stepping)
 
 
-def _tell_of_batches(follower: Follower, is_on: Callable[[], bool]) -> None:
+def _tell_of_batches(follower: Follower, is_on: Callable[[], bool], give_up: Callable[[], None]) -> None:
     @patches.around(dataloader._BaseDataLoaderIter, "__next__")
     def load(load: Callable[[Any], Any], self: Any) -> Any:
         order = getattr(self._index_sampler, "sampler", self._dataset)
@@ -78,6 +79,8 @@ def _tell_of_batches(follower: Follower, is_on: Callable[[], bool]) -> None:
 
     def followed(run: Callable[..., Any]) -> Callable[..., Any]:
         def backward(losses: Any, *args: Any, **kwargs: Any) -> Any:
+            if follower.passes > follower.wanted:  # no step has come, and the run would go on to its end
+                give_up()
             if not (is_on() and kwargs.get("accumulate_grad", True)):
                 return run(losses, *args, **kwargs)
             weights = [each for group in _groups() for each in group["params"][:4]]
