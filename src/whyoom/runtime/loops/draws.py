@@ -84,7 +84,8 @@ def rehearse(since: int, latest: int, count: int) -> bool:
     for site in sites:
         if site.extremes is None:
             results = [site.make() for _ in range(min(count, _MOST if site.is_quick else _MOST_OF_ARRAYS))]
-            site.extremes = [results[at] for at in sizes.standouts(results)]
+            chosen = [each[0] if type(each) is list and len(each) == 1 else each for each in results]
+            site.extremes = [results[at] for at in sizes.standouts(chosen)]
         if site.stage != now.stage:
             site.stage, site.due = now.stage, deque(site.extremes)
     return any(site.due and site.seen >= latest for site in sites)

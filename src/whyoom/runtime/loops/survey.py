@@ -55,7 +55,7 @@ WORDS: dict[Any, tuple[int, ...]] = {
     itertools.islice: (1, 4),
     itertools.cycle: (2,),
 }
-_WRAPPERS = (*WORDS, zip, map, filter, itertools.chain, type(iter(int, 0)), functools.partial, types.CellType)
+_WRAPPERS = (*WORDS, zip, map, filter, itertools.chain, type(iter(int, 0)), functools.partial)
 _NOTHING_MOVES = (types.ModuleType, types.CodeType, enum.Enum, nn.Parameter, torch.optim.Optimizer, io.IOBase)
 _STANDARD_DATA = ("types", "argparse", "collections", "builtins", "contextlib")
 _HOOKS = ("_modules", "_forward_pre_hooks", "_forward_hooks", "_backward_hooks", "forward")
@@ -177,9 +177,11 @@ class Survey:
         if kind in _WRAPPERS:
             for position in WORDS.get(kind, ()):
                 found[at, position] = Place(word(thing, position).value, Kind.COUNT, thing, position)
-            return (
-                list(enumerate(gc.get_referents(thing))) if kind is not types.CellType else [(0, thing.cell_contents)]
-            )
+            return [
+                (f"part {n}", each) for n, each in enumerate(gc.get_referents(thing)) if type(each) not in sizes.PLAIN
+            ]
+        if kind is types.CellType:
+            return [(0, thing.cell_contents)]
         self.has_streams |= (
             hasattr(kind, "__next__") and not hasattr(thing, "__dict__") and kind is not types.GeneratorType
         )
