@@ -3,7 +3,6 @@
 import importlib.util
 
 import pytest
-
 from support import simulate
 
 ENCODER = """

@@ -57,6 +57,6 @@ def _on_host(cells: Tensor, named: dict[str, Any]) -> tuple[Tensor, Any]:
     return reached, pairs
 
 
-def _give(tensor: Tensor, host: Tensor, state: int) -> None:
+def _give(tensor: Tensor, host: Any, state: int) -> None:
     sizes.give(tensor, host.clone(), state)
     books.memory_of(tensor).is_foreign = False
