@@ -150,3 +150,15 @@ def test_other_gpu_libraries_count_when_used(tmp_path, script, env, names):
         support.write(tmp_path / "site-packages" / name, text)
     _, blind = run(tmp_path, script, **env)
     assert [part.split()[0].rstrip(",") for part in blind.split("through ")[1:]] == names
+
+
+def test_a_measured_overhead_settles_the_doubt_about_a_renderer(tmp_path):
+    support.write(tmp_path / "OpenGL/EGL.py", LIBRARIES["OpenGL/EGL.py"])
+    script = "from OpenGL import EGL\nEGL.eglCreateContext()"
+
+    def advice(*options):
+        doubts = support.simulate(tmp_path, script, "--gpu", "t4", *options).json["doubts"]
+        return [doubt["next"] for doubt in doubts if doubt["kind"] == "other-library"]
+
+    assert ["--overhead" in each for each in advice()] == [True]
+    assert not advice("--overhead", "900MiB")
