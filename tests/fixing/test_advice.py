@@ -7,7 +7,7 @@ from support import write
 from whyoom.analysis.assemble import examine
 from whyoom.core.capture import events as ev
 from whyoom.core.units import GIB, MIB
-from whyoom.fixing import advice
+from whyoom.fixing import advice, toggles
 from whyoom.fixing.job import Job
 from whyoom.fixing.scene import Scene
 
@@ -47,13 +47,15 @@ SPELLINGS = {
 }
 
 
-def scene_of(folder, command, files, knobs, **sizes):
+def scene_of(folder, command, files, knobs, flags=(), ram=64 * GIB, **sizes):
     for name, text in ({"train.py": ""} | files).items():
         write(folder / name, text)
     run = training(**{"weights": MIB, "activations": 17 * GIB, "batch": 1024} | sizes)
     for knob in knobs:
         run.add(ev.Knob, *knob)
-    return Scene(examine(run.capture()), Job(tuple(command.split()), str(folder)))
+    for flag in flags:
+        run.add(ev.Switch, *flag)
+    return Scene(examine(run.capture(machine_ram=ram)), Job(tuple(command.split()), str(folder)))
 
 
 @pytest.mark.parametrize("form", SPELLINGS)
@@ -81,3 +83,33 @@ def test_accumulation_is_not_said_to_keep_results_before_a_run_has_shown_it(line
     plan = advice.choices(scene)[0]
     assert not advice.worded(scene, plan).results_checked
     assert scene.job.after(plan.spelling).argv == ("train.py", "--batch", batch, "--accum", "4")
+
+
+SWITCHES = {
+    "a flag with a value": ({}, [("--data_device", "cuda", False)], "train.py --data_device cpu"),
+    "a bare flag": ({}, [("--offload-frames", "False", True)], "train.py --offload-frames"),
+    "an argument": ({"train.py": "load(offload_video_to_cpu=False)"}, [], "load(offload_video_to_cpu=True)"),
+    "a device": ({"train.py": "Buffer(storage_device=device)"}, [], 'Buffer(storage_device="cpu")'),
+    "a key": ({"train.py": "load('a.yaml')", "a.yaml": "keep_on_gpu: true\n"}, [], "keep_on_gpu: false"),
+}
+
+
+@pytest.mark.parametrize("form", SWITCHES)
+def test_the_jobs_own_switch_is_turned(form, tmp_path):
+    files, flags, expected = SWITCHES[form]
+    scene = scene_of(tmp_path, "train.py", files, [], flags, activations=GIB, resident=12 * GIB, steps=6)
+    job = scene.job.after(advice.choices(scene)[0].spelling)
+    assert expected in "\n".join([" ".join(job.argv), *job.files.values()])
+
+
+def test_a_move_that_the_host_has_no_room_for_is_named(tmp_path):
+    flags = SWITCHES["a flag with a value"][1]
+    scene = scene_of(tmp_path, "train.py", {}, [], flags, ram=8 * GIB, activations=GIB, resident=12 * GIB, steps=6)
+    plan, need = advice.with_more_ram(scene)
+    assert not advice.choices(scene) and "--data_device" in plan.changes[0].text and need >= 12 * GIB
+
+
+def test_a_switch_that_the_call_leaves_out_is_found_in_its_library(tmp_path, monkeypatch):
+    write(tmp_path / "tracker" / "__init__.py", "class A:\n  def start(self, path, offload_to_cpu=False, n=1): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert toggles._defaults("tracker", "start") == {"offload_to_cpu": False}
