@@ -110,16 +110,13 @@ def test_a_slow_machine_gives_the_same_report_and_the_counts_are_true(tmp_path):
     script = """
         import os, random, time, torch
         random.seed(0)
-        net, ran = torch.nn.Linear(512, 512).cuda(), []
-        def count(*_):
-            ran.append(time.sleep(float(os.environ["DELAY"])))
-        net.weight.register_hook(count)
+        net = torch.nn.Linear(512, 512).cuda()
+        net.weight.register_hook(lambda _: print("STEP", time.sleep(float(os.environ["DELAY"]))))
         for step in range(50_000):
             net(torch.randn(1024 * int(random.paretovariate(2)), 512, device="cuda")).sum().backward()
-        print("ran", len(ran))
     """
     fast, slow = (simulate(tmp_path, script, "--gpu", "t4", env={"DELAY": delay}) for delay in (0.0, 0.03))
     one, other = (re.sub(r"'pid': \d+", "", str(run.json | {"host": None})) for run in (fast, slow))
     assert one == other
-    ran = int(re.search(r"^ran (\d+)", fast.stdout, re.MULTILINE)[1])
+    ran = fast.stdout.count("STEP")
     assert any(f"Ran {ran:,} of the 50,000 iterations" in note for note in fast.json["notes"]), fast

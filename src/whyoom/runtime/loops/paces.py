@@ -1,7 +1,7 @@
 """How a loop's numbers move: from one ordinary iteration to the next, and from one rare event to its next."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -76,10 +76,9 @@ class Pace:
     def scaled(self, rise: float) -> "Pace":
         """To a mean that is better known than from its few windows."""
         share = rise / self.rise
-        rates = {
-            path: rate * Fraction(share) if path in self.inexact and path[1] is Kind.LENGTH else rate
-            for path, rate in self.rates.items()
-        }
+        rates = dict(self.rates)
+        for path in (each for each in self.inexact if each[1] is Kind.LENGTH):
+            rates[path] = Fraction(share) * sum(each.moves[path] for each in self.windows) / len(self.windows)
         return replace(self, rates=rates, share=share)
 
     @property
@@ -108,6 +107,7 @@ class Rhythm:
         self.recurrences: dict[Event, _Recurrence] = {}
         self._quiet: deque[Window] = deque(maxlen=_NOISY)  # iterations in which nothing rare happened
         self._trends: dict[Path, int] = {}  # how much more often each has gone up than down
+        self._times: Counter[Path] = Counter()  # that each has moved
         self._erratic: set[Path] = set()  # they have gone the other way, with no rare event to explain that
         self._happened: dict[Event, int] = {}
         self._before: set[Event] = set()
@@ -144,6 +144,7 @@ class Rhythm:
             if by * (trend := self._trends.get(path, 0)) < 0:
                 self._happened[_Reset(path)] = end.turn
                 self._erratic |= {path} if is_quiet else set()
+            self._times[path] += 1
             self._trends[path] = trend + (1 if by > 0 else -1)
         end.totals.update(self.totals)
         self._happened |= dict.fromkeys(events, end.turn)
@@ -240,6 +241,8 @@ class Rhythm:
                 pace.rates[path] = rate
             elif all(math.isclose(each, moves[0], rel_tol=1e-6) for each in moves):
                 pace.rates[path] = moves[0]
+            elif not shorter and moves[-1] and type(moves[-1]) is int and self._times[path] < len(windows):
+                return None  # it has only just begun to move
             elif not is_settled and moves[-1] and not moves[0] and (not shorter or path[1] is Kind.LENGTH):
                 return None
             elif all(type(each) is int and 0 < each < _LARGEST_COUNTER for each in moves):
