@@ -22,7 +22,7 @@ class Cache(NamedTuple):
         return max(block.request.shape.dims[self.axis] for block in self.blocks if block.request.shape)
 
     def has(self, request: Request) -> bool:
-        """By its shape, since one that was lengthened over skipped steps was made elsewhere."""
+        """By its shape, since keys and values come from different lines."""
         is_passing = request.site.origin in ("op", "factory")
         return is_passing and _family(request, self.axis) == _family(self.made, self.axis)
 

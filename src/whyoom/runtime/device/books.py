@@ -1,8 +1,9 @@
 """Reads the library's log into the capture, and keeps a record of each live block."""
 
+import contextlib
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
@@ -28,11 +29,24 @@ _NO_SHAPE = torch.Size([0])
 
 
 class Memory:
-    __slots__ = ("counted", "device", "fill", "host", "is_foreign", "is_live", "number", "seed", "size", "state", "tag")
+    __slots__ = (
+        "counted",
+        "device",
+        "fill",
+        "host",
+        "is_foreign",
+        "is_live",
+        "number",
+        "seed",
+        "site",
+        "size",
+        "state",
+        "tag",
+    )
 
     def __init__(self, number: int, size: int, device: Any, counted: int) -> None:
         self.number, self.size, self.device, self.counted = number, size, device, counted
-        self.state, self.seed = UNCOMPUTED, 0
+        self.state, self.seed, self.site = UNCOMPUTED, 0, 0
         self.host: Tensor | None = None
         self.fill: Any = None
         self.tag: tuple[Role, str | None] | None = None
@@ -49,11 +63,24 @@ optional_sizes: set[int] = set()  # of the workspaces that cuDNN can do without.
 shapes: dict[int, tuple[torch.Size, torch.dtype]] = {}  # by address, of large temporaries in the running operator
 uploads: deque[Tensor] = deque()  # bytes on their way to the device, one for each event of that kind
 here: Callable[[], sites.Place] = sites.here  # compiled code has another way
+_heir_of: Memory | None = None
 
 
 def find_places_with(find: Callable[[], sites.Place]) -> None:
     global here
     here = find
+
+
+@contextlib.contextmanager
+def in_place_of(memory: Memory | None) -> Iterator[None]:
+    """What is made meanwhile counts as made where this block was."""
+    global _heir_of
+    settle()
+    _heir_of = memory
+    try:
+        yield
+    finally:
+        _heir_of = None
 
 
 def enter(label: str, origin: Origin, outputs: Sequence[Tensor]) -> None:
@@ -81,7 +108,8 @@ def enter(label: str, origin: Origin, outputs: Sequence[Tensor]) -> None:
             device, number = opened.get(index) or cards.device(index), next(numbers)
             # Large blocks vary in size with where they land, so they count as requested.
             counted = size + 511 & -512 if size <= MIB else 0 if size in optional_sizes else size
-            live[address] = Memory(number, size, device, counted)
+            live[address] = memory = Memory(number, size, device, counted)
+            memory.site = site = site if _heir_of is None else _heir_of.site
             device.requests += 1
             device.level = level = device.level + counted
             if level > device.peak:

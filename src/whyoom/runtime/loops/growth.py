@@ -4,6 +4,7 @@ import gc
 from collections import Counter
 from dataclasses import dataclass
 from types import FrameType
+from typing import Any
 
 from whyoom.core.capture import events
 from whyoom.core.units import MIB
@@ -38,7 +39,7 @@ class Growth:
         self._start: tuple[int, int, int] | None = None  # when it first skipped: iteration, level, peak
         self._growing = 0  # iterations that were skipped while it grew
         self._rate = 0.0  # bytes an iteration, at first
-        self._has_levelled_off = False
+        self._has_levelled_off = self._swells = False
         self.added = self._told = 0
         self.may_pin = False  # it keeps blocks that can land in a large cached one, which is then never freed
 
@@ -88,6 +89,15 @@ class Growth:
             self._growing, self._has_levelled_off = self._growing + round(turns), False
             self.added = max(self.added, after - self._start[1])
             gauge.tell_peak()
+
+    def swell(self, arrays: list[Any], rate: float, frame: FrameType) -> None:
+        """Before some are lengthened. That takes real memory, so the analysis needs only to know why."""
+        if not self._swells and (tensors := [each for each in arrays if getattr(each, "is_cuda", False)]):
+            self._swells, largest = True, max(tensors, key=lambda each: each.nbytes)
+            name = next((each.name for each in holders.scan(frame).values() if each.identity == id(largest)), None)
+            session.write(
+                events.Swelling, name, [block for _, _, block in map(holders.memory, tensors) if block], round(rate)
+            )
 
     def tell(self, length: int | None, *, is_final: bool) -> None:
         """`length` is the loop's, where it has an end."""

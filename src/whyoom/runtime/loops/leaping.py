@@ -101,10 +101,10 @@ class Leaper:
         run = self._run
         if pace.rise and pace.windows[-2].start.block < watch.first_block:
             return None  # what it kept then may be gone, and can bear no witness
-        if pace.period == 1 and pace.is_uneven:
+        if pace.is_uneven and (pace.period == 1 or not (pace.is_regular or run.skipped)):
             if run.ran < _MEAN and run.work < _PATIENCE:
                 return None
-            pace = pace.scaled(max(1, run.risen / (run.ran - 2)))
+            pace = pace.scaled(max(1, run.risen / (run.ran - 2) * pace.period))
         if (leap := planning.plan(run, pace, watch.places(frame), self._stuck, is_longest=is_longest)) is None:
             return None
         if run.is_short(run.to_come) and not leap.is_needed:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from whyoom.runtime import values
+from whyoom.runtime.device import books
 from whyoom.runtime.loops import loaders, sizes, survey
 from whyoom.runtime.loops.survey import Kind, Place
 from whyoom.runtime.observe import stack
@@ -87,7 +88,8 @@ def _lengthen(array: Any, dimension: int, by: int, owner: Any, key: Any) -> None
 
         _put(owner, key, numpy.zeros(shape, array.dtype))
         return
-    with torch.inference_mode(array.is_inference()), torch.set_grad_enabled(array.requires_grad):
+    same_site = books.in_place_of(books.locate(array) if array.is_cuda else None)
+    with same_site, torch.inference_mode(array.is_inference()), torch.set_grad_enabled(array.requires_grad):
         if array.is_floating_point() and not array.requires_grad:
             longer = array.new_empty(shape)
             if longer.is_cuda:

@@ -71,7 +71,7 @@ class Pace:
     def is_uneven(self) -> bool:
         """Whether its windows keep different amounts, as episodes do."""
         rises = [each.end.level - each.start.level for each in self.windows]
-        return max(rises) > 1.1 * min(rises) > 0
+        return max(rises) > 1.1 * min(rises) > 0 or (min(rises) > 0 and not self.is_regular)
 
     def scaled(self, rise: float) -> "Pace":
         """To a mean that is better known than from its few windows."""

@@ -109,9 +109,9 @@ class Survey:
         for depth in itertools.count():
             if frame is None:
                 break
-            owner = frames.owners[frame.f_code.co_filename]
-            roots += [(depth, frame)] * (not depth or owner != frames.PLUMBING)
-            roots += [((depth, "globals"), frame.f_globals)] * (owner == frames.USER)
+            author = frames.owners[frame.f_code.co_filename]
+            roots += [(depth, frame)] * (not depth or author != frames.PLUMBING)
+            roots += [((depth, "globals"), frame.f_globals)] * (author == frames.USER)
             frame = frame.f_back
         roots += reaching.scopes.items() if len(roots) > 1 else ()
         found: dict[Path, Place] = {}

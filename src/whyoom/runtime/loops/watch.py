@@ -77,14 +77,15 @@ class Watch:
             for at, each in growing.items()
         ]
         items = {id(each.thing) for each in growing.values()}
+        swelling = [each.thing for path, each in places.items() if each.kind is Kind.DIMENSION and moves[path] > 0]
+        if pace.rise and swelling:
+            self._growth.swell(swelling, pace.rise / pace.period, frame)
+        del swelling
         for path in list(places):
             place = places.pop(path)
             is_item = id(place.thing) in items or (place.owner and id(place.owner[0]) in items)
-            if (
-                place.kind is Kind.VALUE
-                and self.rhythm.has_reset(path)
-                and place.value + moves[path] > self._tops.get(path, 0)
-            ):
+            is_ring = place.kind is Kind.VALUE and self.rhythm.has_reset(path)
+            if is_ring and place.value + moves[path] > self._tops.get(path, 0):
                 continue  # a ring's index must not pass its end, whatever the comparisons show
             if not is_item or (place.kind is Kind.VALUE and isinstance(place.thing, dict)):
                 moving.move(place, moves[path])
