@@ -435,6 +435,11 @@ def gathered_in_a_comprehension():
 
 
 @reached
+def summed_in_a_generator():
+    sum(train(LARGE if step == 150_000 else SMALL) for step in range(STEPS))
+
+
+@reached
 def counted_samples():
     count = 0
     for _ in range(STEPS // 4):

@@ -415,15 +415,6 @@ class Growth(NamedTuple):
     peak: int = 0  # allocated in that iteration
 
 
-class Swelling(NamedTuple):
-    """A loop rebuilds some tensors ever larger, and a leap is about to lengthen them."""
-
-    time: int
-    holder: str | None  # of the largest
-    blocks: list[int]
-    bytes_per_step: int
-
-
 class SkippedPeak(NamedTuple):
     """By how much skipped iterations would have raised the process's peak. The latest counts."""
 
@@ -475,7 +466,7 @@ Event = (
     | Outside | Phase | Note | Doubt | Fact | Crashed | Ended | Outcome
     | PoolReleased
     | Simulated | OptimizerMade | Knob | Holder | KernelStack | Measured | Refusal | Unwritten | HostUse | HostGrowth
-    | Callers | Module | Shortened | Forced | Growth | Swelling | SkippedPeak | Blocked | BuiltFor
+    | Callers | Module | Shortened | Forced | Growth | SkippedPeak | Blocked | BuiltFor
     | Offer | Switch | Accumulated | Schedule
 )  # fmt: skip
 

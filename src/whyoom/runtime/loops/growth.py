@@ -90,14 +90,12 @@ class Growth:
             self.added = max(self.added, after - self._start[1])
             gauge.tell_peak()
 
-    def swell(self, arrays: list[Any], rate: float, frame: FrameType) -> None:
-        """Before some are lengthened. That takes real memory, so the analysis needs only to know why."""
-        if not self._swells and (tensors := [each for each in arrays if getattr(each, "is_cuda", False)]):
-            self._swells, largest = True, max(tensors, key=lambda each: each.nbytes)
-            name = next((each.name for each in holders.scan(frame).values() if each.identity == id(largest)), None)
-            session.write(
-                events.Swelling, name, [block for _, _, block in map(holders.memory, tensors) if block], round(rate)
-            )
+    def name_swelling(self, arrays: list[Any], frame: FrameType) -> None:
+        """Before they are lengthened. That takes real memory, so the analysis lacks only their names."""
+        if not self._swells:
+            self._swells, identities = True, set(map(id, arrays))
+            for each in [x for x in holders.scan(frame).values() if x.identity in identities][:_WITNESSES]:
+                session.write(events.Holder, each.name, 1, None, each.nodes, list(each.blocks))
 
     def tell(self, length: int | None, *, is_final: bool) -> None:
         """`length` is the loop's, where it has an end."""

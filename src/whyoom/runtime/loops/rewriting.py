@@ -21,6 +21,7 @@ _OPERATORS = {
 }  # fmt: skip
 _PAIRS = {"min": "lt", "max": "lt", "divmod": "mod"}
 _CLOCKS = {"time", "time_ns", "monotonic", "perf_counter", "process_time", "default_timer", "now", "utcnow"}
+_SUMMARIES = {"sum", "mean", "fmean", "average"}
 _FACTORIES = {"empty", "zeros", "ones", "full", "rand", "randn", "arange"}
 _SIZES = {"len", "shape", "size", "numel", "ndim"}
 _PLAIN_CALLS = {"item", "tolist", "int", "float", "round", "sum", "min", "max", "abs", "len"}
@@ -132,6 +133,8 @@ class Rewriter(ast.NodeTransformer):
         if self._is_users and self._loops and name in _FACTORIES and node.args[:1] and not has_stars:
             uses = tuple(each for argument in node.args for each in self._uses(argument))
             node.args[0] = _call("sized", node.args[0], key, uses, node.args[0]) if uses else node.args[0]
+        if self._is_users and name in _SUMMARIES and node.args:
+            self._follow_comprehension(node.args[0])
         if name in draws.METHODS and isinstance(node.func, ast.Name | ast.Attribute):
             self.generic_visit(node)
             found = _call("draw", node, key, node.func, *node.args)
@@ -167,6 +170,12 @@ class Rewriter(ast.NodeTransformer):
         if node.value is not None:
             node.value = self._flow([], node.value) if self._is_users else self.visit(node.value)
         return node
+
+    def _follow_comprehension(self, node: ast.expr) -> None:
+        """Its results are only summed up, so none that a leap skips is missed."""
+        if isinstance(node, ast.GeneratorExp | ast.ListComp) and _has_calls(node.elt) and len(node.generators) == 1:
+            items = node.generators[0].iter
+            node.generators[0].iter = _call("over", items, source.key(self._file, node), False, items)
 
     def _flow(self, targets: list[str], value: ast.expr, also: list[str] | None = None) -> ast.expr:
         calls = [source.last_name(each) for each in ast.walk(value) if isinstance(each, ast.Call)]

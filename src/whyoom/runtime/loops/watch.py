@@ -79,7 +79,7 @@ class Watch:
         items = {id(each.thing) for each in growing.values()}
         swelling = [each.thing for path, each in places.items() if each.kind is Kind.DIMENSION and moves[path] > 0]
         if pace.rise and swelling:
-            self._growth.swell(swelling, pace.rise / pace.period, frame)
+            self._growth.name_swelling(swelling, frame)
         del swelling
         for path in list(places):
             place = places.pop(path)

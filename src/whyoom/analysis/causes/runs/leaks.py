@@ -13,7 +13,7 @@ from whyoom.analysis.evidence.card_run import Run
 from whyoom.analysis.evidence.roles import Live
 from whyoom.analysis.replay.forecast import Forecast
 from whyoom.analysis.replay.timeline import Place
-from whyoom.core.capture.events import Holder, Swelling
+from whyoom.core.capture.events import Holder
 from whyoom.core.changes import Change
 from whyoom.core.units import format_size
 from whyoom.report import Advice, Finding, Growth, Tensors
@@ -94,24 +94,6 @@ def growing_container(run: Run) -> Iterator[Claim]:
     elif known := gathered(live):
         summary, advice = f"{known[0]}: {_pace(run, blocks, growth)}", known[1]
     yield _claim(run, "growing-container", blocks, summary, advice, growth)
-
-
-@run_rule
-def swelling_tensor(run: Run) -> Iterator[Claim]:
-    """A tensor is rebuilt ever larger, as by `x = torch.cat([x, new])`. Not this: generation's cache."""
-    for said, made in [each for process in run.processes for each in process.said_of_blocks(Swelling)][:1]:
-        places = {request.place for request in made if request.site.op == "cat"}
-        blocks = [block for block in run.blocks if block.request.place in places]
-        if run.cache or not _worth_saying(run, blocks):
-            return
-        who, rate = f"`{said.holder}`" if said.holder else "A tensor", format_size(said.bytes_per_step)
-        summary = f"{who} is rebuilt ever larger: {rate} a step, and {format_size(_size(run, blocks))} with its copy."
-        text = "Keep the pieces in a list in host memory, with .cpu(), and join them once at the end."
-        claim = bulk.claim(
-            run, "growing-container", _grouped(run, blocks), summary, [Advice(text=text, changes_results=False)]
-        )
-        growth = Growth(variable=said.holder, bytes_per_step=said.bytes_per_step, levels_off=None, full_at_step=None)
-        yield Claim(Standing.WASTE, replace(claim.finding, growth=growth, cannot_help=_NOT_THE_CACHE))
 
 
 @by_library
