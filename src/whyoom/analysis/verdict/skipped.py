@@ -23,7 +23,7 @@ def notes(timeline: Timeline, stopped: bool) -> Iterator[str]:
     if not firsts:
         yield from cuts.notes(timeline, stopped)
         return
-    longest = max((said[-1] for said in firsts.values()), key=lambda each: each.total or math.inf)
+    longest = max(firsts.values(), key=lambda said: (said[0].updates is not None, said[-1].total or math.inf))[-1]
     count = "iterations of the endless" if longest.total is None else f"of the {longest.total:,} iterations of the"
     others = len(firsts) - 1
     also = f" (and shortened {others} other{'s' * (others > 1)})" if others else ""

@@ -1,11 +1,13 @@
 """Data loaders. Before a leap over a loader's batches, those that may be the largest are loaded and run."""
 
+import contextlib
 import copy
 import operator
 import random
+import weakref
 from collections import deque
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain, islice, zip_longest
 from typing import Any
 
@@ -26,8 +28,8 @@ Shape = tuple[int, ...]  # an item's bytes, then the dimensions of its arrays
 class _Data:
     """What is known of one data set's items."""
 
-    def __init__(self, dataset: Any) -> None:
-        self.dataset, self.length = dataset, len(dataset)
+    def __init__(self, length: int) -> None:
+        self.length = length
         self.shapes: dict[Any, Shape] = {}
         self.kept: dict[Any, Any] = {}  # the largest in each dimension, which augmentation may not make again
         self.records: list[float] = []  # the scores of the largest batches that were run
@@ -35,28 +37,29 @@ class _Data:
         self.is_drawn = self.is_listed = False  # whether sizes are random; whether a table of its own shows them
         self._most: list[tuple[int, Any]] = []
 
-    def study(self) -> None:
+    def study(self, dataset: Any) -> None:
+        load = partial(self._load, dataset)
         with reaching.apart():  # so that the draws in a library's transforms are seen
-            self._load(0)
+            load(0)
         reaching.begin()
-        first = [self._load(at * self.length // _FIRST) for at in range(_FIRST)]
+        first = [load(at * self.length // _FIRST) for at in range(_FIRST)]
         cost = 10 + reaching.harvest()[0] / _FIRST / 2 + sum(each[0] for each in first) / _FIRST / 1000
-        self.is_drawn = len({first[0], *(self._load(0) for _ in range(3))}) > 1
+        self.is_drawn = len({first[0], *(load(0) for _ in range(3))}) > 1
         draws.here.is_high = self.is_drawn
         try:
-            special = turning.special_indices(self._load, self.length) if self.length > _FEW_ITEMS else []
-            listed = [self._load(index) for index in (*special, *columns.largest(self.dataset))]
+            special = turning.special_indices(load, self.length) if self.length > _FEW_ITEMS else []
+            listed = [load(index) for index in (*special, *columns.largest(dataset))]
             self.is_listed = max(listed, default=(0,)) > max(first)
             is_varied = self.is_drawn or len(set(self.shapes.values())) > 1
             count = int((_WHOLE if is_varied else _SAMPLE) / cost) + 8
             count = self.length if self.length <= _FEW_ITEMS and not self.is_drawn else min(count, self.length)
             for index in random.Random(0).sample(range(self.length), count):
-                self._load(index)
+                load(index)
         finally:
             draws.here.is_high = False
 
-    def _load(self, index: int) -> Shape:
-        item = self.dataset[index]
+    def _load(self, dataset: Any, index: int) -> Shape:
+        item = dataset[index]
         if arrays := list(islice(sizes.arrays_in(item), 8)):
             shape = (sum(each.nbytes for each in arrays), *(size for each in arrays for size in each.shape))
         else:
@@ -72,7 +75,7 @@ class _Data:
         return shape
 
 
-_known: dict[int, _Data] = {}
+_known: dict[tuple[int, int], _Data] = {}  # by id and length. Holding a data set would keep its tensors alive.
 
 
 class _Plan:
@@ -155,16 +158,18 @@ def _next(load: Callable[[Any], Any], loader: Any) -> Any:
 def _data_of(dataset: Any) -> _Data | None:
     if isinstance(dataset, TensorDataset | range) or sizes.is_dense(dataset) or not hasattr(dataset, "__len__"):
         return None
-    if id(dataset) not in _known:
-        _known[id(dataset)] = _Data(dataset)
+    if (key := (id(dataset), len(dataset))) not in _known:
+        data = _known[key] = _Data(len(dataset))
+        with contextlib.suppress(TypeError):  # a list
+            weakref.finalize(dataset, _known.pop, key, None)
         watching, now.watching = now.watching, 0
         try:
-            _known[id(dataset)].study()
+            data.study(dataset)
         except Exception:  # it needs a worker's state, or keys other than numbers
-            _known[id(dataset)].shapes.clear()
+            data.shapes.clear()
         finally:
             now.watching = watching
-    return _known[id(dataset)]
+    return _known[key]
 
 
 def _largest_batches(loader: Any, data: _Data, passes: int, where: str) -> list[tuple[Callable[[], Any], str]]:
@@ -194,7 +199,7 @@ def _largest_batches(loader: Any, data: _Data, passes: int, where: str) -> list[
         gauge.doubt_sizes([each[0] for each in data.shapes.values()], data.length, where)
     elif passes > 1 and sorted(indices[0]) != indices[0] and _is_joined(loader, batches[0], joined[0]):
         gauge.doubt_sizes(joined, len(joined) * passes, where)  # other passes put other items together
-    found = [(_fetching(loader, batches[at]), _described(data, indices[at])) for at in sorted(chosen)]
+    found = [(_fetching(loader, batches[at]), _described(loader._dataset, data, indices[at])) for at in sorted(chosen)]
     if data.kept and chosen and loader._auto_collation:
         items = list({id(each): each for each in data.kept.values()}.values())[: len(indices[0])]
         items += [items[0]] * (len(indices[0]) - len(items))
@@ -215,9 +220,9 @@ def _fetching(loader: Any, batch: Any) -> Callable[[], Any]:
     return lambda: fetcher.fetch(batch)
 
 
-def _described(data: _Data, indices: list[Any]) -> str:
+def _described(dataset: Any, data: _Data, indices: list[Any]) -> str:
     index = max(map(operator.index, indices), key=lambda each: data.shapes.get(each, ()))
-    shape, name = data.shapes.get(index, (0,)), columns.name_of(data.dataset, index)
+    shape, name = data.shapes.get(index, (0,)), columns.name_of(dataset, index)
     alike = sum(each[0] >= 0.9 * shape[0] for each in data.shapes.values())
     among = data.length if len(data.shapes) == data.length or data.is_listed else len(data.shapes)
     return (

@@ -41,7 +41,6 @@ class Progress:
 
     optimizers: int = 0  # that were made
     steps: int = 0  # of any optimizer
-    backward_passes: int = 0
     listener: Listener | None = None
 
     def listen(self, listener: Listener) -> None:

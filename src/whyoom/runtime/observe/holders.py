@@ -34,8 +34,6 @@ class Holder:
     name: str  # "agent.replay.memory"
     items: int
     capacity: int | None = None  # in items
-    device_each: float = 0  # bytes that one more item adds
-    host_each: float = 0
     nodes: int = 0  # about how many autograd nodes it keeps
     blocks: tuple[int, ...] = ()  # on the device, of the newest items
     identity: int = 0
@@ -121,7 +119,7 @@ def _holder(name: str, value: Any, capacity: int | None) -> Holder | None:
         block, nodes = roles.locate(value), _graph_size([value])
         if block is None or block.tag:
             return None
-        return Holder(name, 1, None, memory(value)[1], 0, nodes, (block.number,))
+        return Holder(name, 1, None, nodes, (block.number,))
     numpy = sys.modules.get("numpy")
     if numpy is not None and type(value) is numpy.ndarray and value.dtype == object and value.ndim == 1:
         value, capacity = value.tolist(), len(value)
@@ -137,7 +135,7 @@ def _holder(name: str, value: Any, capacity: int | None) -> Holder | None:
     half = (len(newest) + 1) // 2
     older = {memory(array)[0] for item in newest[half:] for array in item}
     parts = (memory(part) for item in newest[:half] for part in item)
-    added = {key: (size, block) for key, size, block in parts if key not in older}
+    added = {key: block for key, _, block in parts if key not in older}
     if capacity is not None and capacity < len(items):
         capacity = None
     tensors = [array for item in newest[:half] for array in item if isinstance(array, Tensor)]
@@ -145,10 +143,8 @@ def _holder(name: str, value: Any, capacity: int | None) -> Holder | None:
         name,
         len(items),
         getattr(value, "maxlen", None) or capacity,
-        sum(size for size, block in added.values() if block is not None) / half,
-        sum(size for size, block in added.values() if block is None) / half,
         _graph_size(tensors) * len(items) // half,
-        tuple(block for _, block in added.values() if block is not None)[:_PARTS],
+        tuple(block for block in added.values() if block is not None)[:_PARTS],
     )
 
 

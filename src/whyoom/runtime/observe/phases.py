@@ -97,7 +97,6 @@ def _backward(run: Callable[..., Any]) -> Callable[..., Any]:
         if is_compiling():
             return run(*args, **kwargs)
         outer = activity.in_backward, activity.module
-        progress.backward_passes += 1
         with _heard("backward"), phase("backward"), sites.calling_backward():
             activity.in_backward, activity.module = True, None
             try:

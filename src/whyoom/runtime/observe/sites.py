@@ -67,10 +67,6 @@ def shape(dims: Sequence[int], dtype: torch.dtype) -> int:
     return _tables.shape(Form(*key), session.writer().now()) if number is None else number
 
 
-def shapes_seen() -> int:
-    return len(_tables.shapes)
-
-
 def here() -> Place:
     """Where the thread is. In backward, that is where the running node was made."""
     module = activity.module

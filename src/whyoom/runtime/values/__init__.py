@@ -67,11 +67,6 @@ def keep_values(memory: Memory, host: Tensor | None) -> None:
     memory.host = host
 
 
-def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """Elements from a tensor's first to its last."""
-    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-
-
 def is_dense(tensor: Tensor) -> bool:
     """Whether its elements fill a stretch of memory, in any order of dimensions."""
     expected = 1
