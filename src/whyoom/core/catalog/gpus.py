@@ -35,6 +35,7 @@ def find(name: str) -> Card:
     # A model's letter and number are no slip: a P40 is not an L40, nor an A2000 an RTX 2000.
     model = re.search(r"(?:^|(?<=rtx))[a-z]\d+|\d{4}", key)
     alike = [other for other in by_name if not model or re.search(rf"{model[0]}(?!\d{{1,2}}(?:$|[^\dg]))", other)]
+    alike += [other for other in by_name if sorted(other) == sorted(key)]  # but two swapped digits are
     near = difflib.get_close_matches(key, alike, n=1) or [other for other in alike if key and key in other]
     suggestion = f" Did you mean {by_name[near[0]][0].id}?" if near else ""
     raise WhyoomError(f"Unknown card {name!r}.{suggestion} `whyoom gpus` lists the cards; --memory SIZE sets any size.")
