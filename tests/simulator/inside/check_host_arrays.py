@@ -3,6 +3,7 @@
 import copy
 import gc
 import inspect
+import io
 import os
 import pickle
 
@@ -162,3 +163,22 @@ def test_saving_a_large_model_takes_no_disk(tmp_path, device, library):
     assert os.stat(path).st_blocks * 512 < MIB
     assert loaded["weight"].shape == (4096, 2048) and loaded["step"] == 7
     assert torch.equal(loaded["bias"], state["bias"].cpu())
+
+
+def test_a_large_model_can_be_saved_to_a_stream_that_cannot_seek():
+    class Pipe(io.BytesIO):
+        seek = None
+
+        def seekable(self):
+            return False
+
+    torch.save(nn.Linear(2048, 4096).cuda().state_dict(), pipe := Pipe())
+    assert torch.load(io.BytesIO(pipe.getvalue()))["weight"].shape == (4096, 2048)
+
+
+def test_a_distributed_checkpoint_takes_no_disk(tmp_path):
+    from torch.distributed import checkpoint
+
+    checkpoint.save(nn.Linear(2048, 4096).cuda().state_dict(), checkpoint_id=tmp_path)
+    (file,) = tmp_path.glob("*.distcp")
+    assert file.stat().st_blocks * 512 < MIB and file.stat().st_size > 32 * MIB

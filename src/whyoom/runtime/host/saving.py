@@ -21,11 +21,37 @@ def install() -> None:
     def save(real: Callable[..., Any], obj: Any, zip_file: Any, *args: Any, **kwargs: Any) -> Any:
         return real(obj, _Archive(zip_file), *args, **kwargs)
 
+    @patches.around(torch.serialization._open_zipfile_writer_buffer, "__init__")
+    def open_writer(real: Callable[..., None], writer: Any, stream: Any) -> None:
+        is_plain = not hasattr(stream, "write") or _can_seek(stream)
+        real(writer, stream if is_plain else _Unseekable(stream))
+
     after_import("safetensors.torch", _watch_safetensors)
 
 
 def _as_tensor(storage: Any) -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def _can_seek(stream: Any) -> bool:
+    return hasattr(stream, "seekable") and stream.seekable()
+
+
+class _Unseekable:
+    """The zip writer seeks over a hole, which a pipe cannot, nor the wrapper that a distributed checkpoint uses."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def seek(self, size: int, whence: int) -> None:
+        if _can_seek(getattr(self._real, "raw", None)):
+            self._real.raw.seek(size, whence)
+        else:
+            for done in range(0, size, MIB):
+                self._real.write(bytes(min(MIB, size - done)))
 
 
 class _Archive:
