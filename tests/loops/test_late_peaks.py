@@ -1,6 +1,7 @@
 """Jobs whose peak comes late, or never."""
 
 import re
+import shutil
 
 import pytest
 from support import ROOT, reported, simulate
@@ -120,3 +121,31 @@ def test_a_slow_machine_gives_the_same_report_and_the_counts_are_true(tmp_path):
     assert one == other
     ran = fast.stdout.count("STEP")
     assert any(f"Ran {ran:,} of the 50,000 iterations" in note for note in fast.json["notes"]), fast
+
+
+@pytest.mark.slow
+def test_an_engine_that_validates_with_its_own_loop_leaps_epochs_and_is_not_stopped_early(tmp_path):
+    (library := tmp_path / "site-packages").mkdir()
+    shutil.copy(JOBS / "engine.py", library)
+    script = """
+        import random, torch
+        from engine import Engine, Patience
+        net = torch.nn.Sequential(*[torch.nn.Linear(64, 64) for _ in range(8)]).cuda()
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        def score():
+            return net(torch.randn(random.randint(1, 8), 64, device="cuda")).sum()
+        def train():
+            score().backward()
+            optimizer.step()
+        def validate():
+            print("EPOCH")
+            Engine(score).run(1, 300)
+            patience(score().item())
+        trainer = Engine(train, validate)
+        patience = Patience(trainer)
+        trainer.run(500, 1000)
+        print("ended in epoch", trainer.epoch)
+    """
+    run = simulate(tmp_path, script, "--gpu", "t4", env={"PYTHONPATH": library})
+    assert run.json["verdict"] == "fits" and "ended in epoch 500" in run.stdout, run
+    assert run.stdout.count("EPOCH") < 50

@@ -73,7 +73,9 @@ def holds(key: str, outcome: bool, a: object, b: object) -> bool:
         _gaps[key], now.gains = abs(a - b), now.gains + 1
     if frames.owners[source.file_of(key)] == frames.USER or not now.reads or net.is_spared(key):
         return False
-    return ways.of(key).ways[True] not in (Way.WORKS, Way.IDLES) and any(loop.trains_on() for loop in now.loops)
+    found = ways.of(key)
+    goes_on = found.ways[True] is Way.IDLES or (found.ways[True] is Way.WORKS and found.assigns)  # it counts anew
+    return not goes_on and any(loop.trains_on() for loop in now.loops)
 
 
 def doubt_untaken() -> None:

@@ -38,7 +38,7 @@ class Draw:
     is_quick: bool
     seen: int = 0  # in which turn
     extremes: list[Any] | None = None
-    stage: int = -1  # for which they were last due
+    stages: set[tuple[int, int]] = field(default_factory=set)  # for which they were due, each with its loop's depth
     due: deque[Any] = field(default_factory=deque)
 
 
@@ -86,8 +86,9 @@ def rehearse(since: int, latest: int, count: int) -> bool:
             results = [site.make() for _ in range(min(count, _MOST if site.is_quick else _MOST_OF_ARRAYS))]
             chosen = [each[0] if type(each) is list and len(each) == 1 else each for each in results]
             site.extremes = [results[at] for at in sizes.standouts(chosen)]
-        if site.stage != now.stage:
-            site.stage, site.due = now.stage, deque(site.extremes)
+        if (stage := (len(now.loops), now.stage)) not in site.stages:
+            site.stages.add(stage)
+            site.due = deque(site.extremes)
     return any(site.due and site.seen >= latest for site in sites)
 
 

@@ -40,13 +40,14 @@ class History:
     is_assumed: bool = False  # to run to its limit, as the report has said
 
 
-_histories: defaultdict[str, History] = defaultdict(History)
+_histories: defaultdict[tuple[str, int], History] = defaultdict(History)
 
 
 class Standing:
     def __init__(self, key: str, has_exits: bool, iterator: Iterator[Any] | None, outer: "Standing | None") -> None:
         self.key, self.has_exits, self.iterator, self.outer = key, has_exits, iterator, outer
-        self.history, self.where = _histories[key], source.where(key)
+        nesting = sum(each.key == key for each in now.loops)  # an engine may run its own loop again, to validate
+        self.history, self.where = _histories[key, nesting], source.where(key)
         self.index = self.skipped = 0  # iterations begun, and those of them that were leapt
         self.work = self.requests = self.level = 0  # the last two are the process's, as this iteration began
         self.risen = 0  # bytes, in the real iterations after the first two
