@@ -4,6 +4,7 @@ import gc
 import json
 import multiprocessing
 import random
+import re
 import sys
 
 from whyoom.core.allocator import Allocator, Driver, Options, OutOfMemory
@@ -33,8 +34,6 @@ def random_steps(seed, capacity, count=600, streams=1, switches=()):
         chance = rng.random()
         if chance < 0.01:
             steps.append(["empty_cache"])
-        elif chance < 0.02:
-            steps.append([rng.choice(["reset_peaks", "reset_accumulated"])])
         elif chance < 0.04 and switches:
             steps.append(["change_settings", rng.choice(switches)])
         elif live and rng.random() < (0.8 if sum(live.values()) > goal else 0.25):
@@ -48,7 +47,7 @@ def random_steps(seed, capacity, count=600, streams=1, switches=()):
 
 
 def play(card, steps):
-    """The error text, if any, and the statistics after each step; last, the layout of the segments."""
+    """The size that a failure names, if any, and the counters after each step; last, the layout of the segments."""
     live, seen = {}, []
     for action, *arguments in steps:
         error = None
@@ -57,31 +56,16 @@ def play(card, steps):
             try:
                 live[name] = card.malloc(size, stream)
             except card.failure as failure:
-                error = str(failure)
+                error = card.named(failure)
         elif action != "free":
             getattr(card, action)(*arguments)
         elif arguments[0] in live:
             card.free(live.pop(arguments[0]))
-        seen.append({"error": error, **comparable(card.stats())})
-    seen.append({"segments": sorted(map(layout, card.segments()))})
+        seen.append([error, *card.counters()])
+    seen.append(sorted(card.layout()))
     for block in live.values():
         card.free(block)
     return seen
-
-
-def comparable(stats):
-    """Without the history of `inactive_split`, which we only sample."""
-    sampled = ("inactive_split", "inactive_split_bytes")
-    return stats | {name: {pool: figures["current"] for pool, figures in stats[name].items()} for name in sampled}
-
-
-def layout(segment):
-    """Without what differs by nature: addresses, stream handles, and the stale request that torch leaves in a block."""
-    blocks = [
-        [sorted(b), b["address"] - segment["address"], b["size"], b["state"] != "inactive" and b["requested_size"]]
-        for b in segment["blocks"]
-    ]
-    return json.dumps(segment | {"address": 0, "stream": segment["stream"] != 0, "blocks": blocks}, sort_keys=True)
 
 
 class Ours(Allocator):
@@ -92,6 +76,17 @@ class Ours(Allocator):
 
     def change_settings(self, text):
         self.configure(Options.parse(text, self.options))
+
+    def named(self, failure):
+        size = failure.requested
+        unit = next((unit for unit in (MIB << 10, MIB, 1024) if size > unit), None)
+        return f"{size / unit:.2f}" if unit else str(size)
+
+    def counters(self):
+        return self.allocated, self.peak_allocated, self.reserved, self.peak_reserved
+
+    def layout(self):
+        return ([[block.size, block.requested] for block in blocks] for blocks in self.segments())
 
 
 class Torch:
@@ -106,41 +101,36 @@ class Torch:
         self.malloc = lambda size, stream: cuda.caching_allocator_alloc(size, 0, streams[stream])
         self.free = cuda.caching_allocator_delete
         self.empty_cache = cuda.empty_cache
-        self.stats = cuda.memory_stats_as_nested_dict
-        self.segments = cuda.memory_snapshot
-        self.reset_peaks = cuda.reset_peak_memory_stats
-        self.reset_accumulated = cuda.reset_accumulated_memory_stats
+        self.cuda = cuda
         self.set_fraction = cuda.set_per_process_memory_fraction
         self.change_settings = torch._C._accelerator_setAllocatorSettings
 
+    def named(self, failure):
+        return re.search(r"(?:Tried to allocate|Requested size:) ([\d.]+)", str(failure))[1]
 
-def parse_error(change_settings, text):
-    try:
-        change_settings(text)
-    except ValueError as error:
-        return str(error)
-    return None
+    def counters(self):
+        stats = self.cuda.memory_stats_as_nested_dict()
+        return [
+            stats[f"{name}_bytes"]["all"][when] for name in ("allocated", "reserved") for when in ("current", "peak")
+        ]
+
+    def layout(self):
+        """torch leaves a stale request in a free block."""
+        for segment in self.cuda.memory_snapshot():
+            yield [[each["size"], each["requested_size"] * (each["state"] != "inactive")] for each in segment["blocks"]]
 
 
-def on_torch(request):
+def on_torch(sequences):
     """Each sequence runs in a fork, since a used allocator remembers settings and empty address ranges."""
     import torch  # noqa: F401  (once, before the forks)
 
     gc.disable()  # or each fork walks, and so copies, all of torch's objects
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        return {
-            "played": pool.map(_play_on_torch, request["sequences"], chunksize=1),
-            "errors": pool.apply(_errors_on_torch, [request["settings"]]),
-        }
+        return pool.map(_play_on_torch, sequences, chunksize=1)
 
 
 def _play_on_torch(steps):
-    return json.dumps(play(Torch(), steps))  # as text, which is far cheaper to pass on than 30,000 small dicts
-
-
-def _errors_on_torch(texts):
-    card = Torch()
-    return [parse_error(card.change_settings, text) for text in texts]
+    return play(Torch(), steps)
 
 
 if __name__ == "__main__":

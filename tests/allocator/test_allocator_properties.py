@@ -1,7 +1,6 @@
 """What must hold after any sequence of calls, and worked examples recorded from torch. None of it needs torch."""
 
 import itertools
-import pickle
 import random
 import subprocess
 import sys
@@ -59,9 +58,8 @@ def test_blocks_never_overlap_and_the_books_balance(settings):
             assert all(end <= start for (_, end), (start, _) in itertools.pairwise(spans))
             assert all(b.address > 0 and b.address % 512 == 0 and b.size >= b.requested > 0 for b in live)
             assert allocator.allocated == sum(block.size for block in live) <= allocator.peak_allocated
-            assert allocator.reserved == sum(segment["total_size"] for segment in allocator.segments())
+            assert allocator.reserved == sum(block.size for blocks in allocator.segments() for block in blocks)
             assert allocator.allocated <= allocator.reserved == allocator.driver.used <= CAPACITY
-            assert allocator.peak_reserved == allocator.stats()["reserved_bytes"]["all"]["peak"]
 
 
 @each_setting
@@ -104,7 +102,7 @@ def test_a_process_that_ends_gives_back_its_share_only(settings):
     for block in live:  # finalizers may still run
         leaves.free(block)
     assert live
-    assert (driver.used, leaves.allocated, leaves.reserved, leaves.segments()) == (30 * MIB, 0, 0, [])
+    assert (driver.used, leaves.allocated, leaves.reserved, [*leaves.segments()]) == (30 * MIB, 0, 0, [])
 
 
 def test_a_cap_can_be_passed():
@@ -131,14 +129,6 @@ def test_examples_recorded_from_torch():
     assert allocator.reserved == 40 * MIB
 
 
-def test_the_message_names_the_device_and_the_process():
-    failure = pickle.loads(pickle.dumps(failure_of(make(), 1024 * MIB)))
-    assert failure.message(3, process_use=300 * MIB).startswith(
-        "CUDA out of memory. Tried to allocate 1024.00 MiB. GPU 3 has a total capacity of 500.00 MiB of which 500.00 "
-        "MiB is free. Including non-PyTorch memory, this process has 300.00 MiB memory in use. Of the allocated memory"
-    )
-
-
 def test_an_empty_request_and_a_bad_fraction_are_refused():
     with pytest.raises(ValueError, match="empty tensor"):
         make().malloc(0)
@@ -160,6 +150,10 @@ def test_any_settings_text_gives_working_options_or_a_value_error():
         accepted += 1
         assert Allocator(Driver(CAPACITY), options).malloc(70_000).size >= 70_000
     assert 0 < accepted < 2000
+
+
+def test_an_option_of_a_newer_torch_does_not_hide_the_others():
+    assert Options.parse("not_yet_known:[a:1,b:2],expandable_segments:True") == Options(expandable_segments=True)
 
 
 def test_it_does_not_import_torch():

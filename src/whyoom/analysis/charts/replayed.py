@@ -66,16 +66,9 @@ class Replayed(Replaying):
             for block, request in zip(self._blocks, self._slots, strict=True)
             if block and request.process is process
         }
-        for segment in self._allocator(process).segments():
-            yield [
-                Stretch(
-                    each["address"] - segment["address"],
-                    each["size"],
-                    not each["requested_size"],
-                    makers.get(each["address"]),
-                )
-                for each in segment["blocks"]
-            ]
+        for blocks in self._allocator(process).segments():
+            start = blocks[0].address
+            yield [Stretch(one.address - start, one.size, not one.requested, makers.get(one.address)) for one in blocks]
 
     def course(self, columns: int) -> Course:
         run = self._run

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 
-from whyoom.core.allocator.counters import Usage
-
 # A free block's rank is its size above its address, in one integer. Segments get rising addresses, so that equal
 # sizes go to the older segment and then the lower address, as in torch 2.13 and later.
 ADDRESS_BITS = 64
@@ -67,15 +65,22 @@ class Block:
             beyond.before = self
 
 
+@dataclass(slots=True)
+class Clock:
+    """By which garbage collection tells a free block's age. The large pools share one."""
+
+    lookups: int = 0
+
+
 class Pool:
     """The small or the large blocks of one stream."""
 
-    __slots__ = ("free", "gaps", "segments", "small", "stream", "usage")
+    __slots__ = ("clock", "free", "gaps", "segments", "small", "stream")
 
-    def __init__(self, stream: int, small: bool, usage: Usage) -> None:
+    def __init__(self, stream: int, small: bool, clock: Clock) -> None:
         self.stream = stream
         self.small = small
-        self.usage = usage
+        self.clock = clock
         self.free: list[Block] = []  # by rank
         self.segments: dict[int, Block] = {}  # each one's first block, which no split or merge replaces
         self.gaps: set[Block] = set()  # the unmapped blocks of expandable segments
@@ -103,6 +108,6 @@ class Pool:
             before.absorb(block)
             block = before
         block.rank = block.size << ADDRESS_BITS | block.address
-        block.freed_at = self.usage.lookups
+        block.freed_at = self.clock.lookups
         insort(self.free, block, key=RANK)
         return block

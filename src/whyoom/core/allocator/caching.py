@@ -1,16 +1,14 @@
 """The allocator's interface, and its fast path: serving requests from the cache."""
 
 from bisect import bisect_left
-from typing import Any
+from collections.abc import Iterator
+from itertools import groupby
 
-from whyoom.core.allocator.blocks import ADDRESS_BITS, RANK, Block, Pool
-from whyoom.core.allocator.counters import Counter, PoolCounter, Usage, usage_figures
+from whyoom.core.allocator.blocks import ADDRESS_BITS, RANK, Block, Clock, Pool
 from whyoom.core.allocator.driver import Driver
 from whyoom.core.allocator.expandable import room_to_grow
-from whyoom.core.allocator.oom import OutOfMemory
 from whyoom.core.allocator.options import LARGEST_SMALL, MIN_BLOCK, UNLIMITED, Options
-from whyoom.core.allocator.reserve import Reserve
-from whyoom.core.allocator.snapshot import describe_segments
+from whyoom.core.allocator.reserve import OutOfMemory, Reserve
 
 _DEFAULTS = Options()
 
@@ -18,17 +16,13 @@ _DEFAULTS = Options()
 class Allocator(Reserve):
     """The caching allocator of one process on one device.
 
-    Calls must not overlap, so a caller whose frees come from finalizers or other threads has to queue them.
     Not modelled: the delay that `record_stream` puts on reuse.
     """
 
     def __init__(self, driver: Driver, options: Options = _DEFAULTS) -> None:
         super().__init__(driver, options)
-        self.peak_allocated = self._peak_count = self._peak_requested = 0
-        self._small, self._large = Usage(), Usage()
-        self._first_options = options  # the ones that torch's statistics show for good
-        self._oversize_blocks = Counter()
-        self._inactive_count, self._inactive_bytes = PoolCounter(), PoolCounter()
+        self.allocated = self.peak_allocated = 0
+        self._clock = Clock()
         self.set_fraction(options.per_process_memory_fraction)
 
     def configure(self, options: Options) -> None:
@@ -51,19 +45,15 @@ class Allocator(Reserve):
             raise ValueError(f"An empty tensor takes no block, so the size cannot be {size}.")
         rounded = self.options.block_size(size) if self._rounds else (size + MIN_BLOCK - 1) & -MIN_BLOCK
         small = rounded <= LARGEST_SMALL
-        if small:
-            pools, usage, other = self._small_pools, self._small, self._large
-        else:
-            pools, usage, other = self._large_pools, self._large, self._small
+        pools = self._small_pools if small else self._large_pools
         try:
             pool = pools[stream]
         except KeyError:
-            pool = pools[stream] = Pool(stream, small, usage)
+            pool = pools[stream] = Pool(stream, small, Clock() if small else self._clock)
 
         free = pool.free
         index = bisect_left(free, rounded << ADDRESS_BITS, key=RANK)
-        plain = self._plain
-        if plain and index < len(free) and not free[index].segment.page:
+        if self._plain and index < len(free) and not free[index].segment.page:
             block = free.pop(index)
             block.rank = 0
         else:
@@ -80,24 +70,9 @@ class Allocator(Reserve):
             rounded += spare
         block.requested = size
 
-        if not plain and rounded >= self.options.max_split_size:
-            self._oversize_blocks.add(1)
         self.allocated = total = self.allocated + rounded
         if total > self.peak_allocated:
             self.peak_allocated = total
-        usage.size = total = usage.size + rounded
-        if total > usage.peak_size:
-            usage.peak_size = total
-        usage.count = total = usage.count + 1
-        if total > usage.peak_count:
-            usage.peak_count = total
-        if total + other.count > self._peak_count:
-            self._peak_count = total + other.count
-        usage.requested = total = usage.requested + size
-        if total > usage.peak_requested:
-            usage.peak_requested = total
-        if total + other.requested > self._peak_requested:
-            self._peak_requested = total + other.requested
         return block
 
     def force(self, size: int, stream: int, failure: OutOfMemory) -> Block:
@@ -112,29 +87,16 @@ class Allocator(Reserve):
 
     def free(self, block: Block) -> None:
         """Return a block to the cache. One that `release_all` has taken is ignored."""
-        size, requested = block.size, block.requested
-        if not requested:
-            return
-        block.requested = 0
-        pool = block.segment.pool
-        pool.add(block)
-
-        if not self._plain and size >= self.options.max_split_size:
-            self._oversize_blocks.add(-1)
-        self.allocated -= size
-        usage = pool.usage
-        usage.count -= 1
-        usage.size -= size
-        usage.requested -= requested
-        usage.freed_count += 1
-        usage.freed_size += size
-        usage.freed_requested += requested
+        if block.requested:
+            block.requested = 0
+            self.allocated -= block.size
+            block.segment.pool.add(block)
 
     def _choose(self, pool: Pool, index: int, size: int) -> Block | None:
         """Take a cached block where the settings may overrule the best fit, which is at `index`."""
         options, free = self.options, pool.free
         if not self._plain and self._collects_garbage():
-            pool.usage.lookups += 1
+            pool.clock.lookups += 1
         end = len(free)
         if options.expandable_segments:
             while index + 1 < end and free[index].segment.page:
@@ -161,60 +123,9 @@ class Allocator(Reserve):
                 self.free(block)
         self.empty_cache()
 
-    def segments(self, device: int = 0) -> list[dict[str, Any]]:
-        """Like `torch.cuda.memory_snapshot()`, with no frames."""
-        return describe_segments(self._pools(), device)
-
-    def stats(self) -> dict[str, Any]:
-        """Like `torch._C._cuda_memoryStats`.
-
-        The two `inactive_split` figures are exact now, but their peaks and totals know only the moments of such calls.
-        """
-        self._observe_inactive()
-        small, large, max_split_size = self._small, self._large, self._first_options.max_split_size
-        return {
-            **self._events,
-            "max_split_size": -1 if max_split_size == UNLIMITED else max_split_size,
-            "allocation": usage_figures(small, large, "count", self._peak_count),
-            "active": usage_figures(small, large, "count", self._peak_count),
-            "allocated_bytes": usage_figures(small, large, "size", self.peak_allocated),
-            "active_bytes": usage_figures(small, large, "size", self.peak_allocated),
-            "requested_bytes": usage_figures(small, large, "requested", self._peak_requested),
-            "segment": self._segment_count.figures(),
-            "reserved_bytes": self._reserved_bytes.figures(),
-            "reserved_bytes_by_private_pools": {},
-            "inactive_split": self._inactive_count.figures(),
-            "inactive_split_bytes": self._inactive_bytes.figures(),
-            "oversize_allocations": self._oversize_blocks.figures(),
-            "oversize_segments": self._oversize_segments.figures(),
-        }
-
-    def reset_peaks(self) -> None:
-        small, large = self._small, self._large
-        self.peak_allocated, self.peak_reserved = self.allocated, self.reserved
-        self._peak_count, self._peak_requested = small.count + large.count, small.requested + large.requested
-        small.reset_peaks()
-        large.reset_peaks()
-        for counter in self._counters():
-            counter.reset_peak()
-
-    def reset_accumulated(self) -> None:
-        self._events = dict.fromkeys(self._events, 0)
-        self._small.reset_accumulated()
-        self._large.reset_accumulated()
-        for counter in self._counters():
-            counter.reset_accumulated()
-
-    def _counters(self) -> list[Counter]:
-        """All of them, brought up to date."""
-        self._observe_inactive()
-        by_pool = (self._reserved_bytes, self._segment_count, self._inactive_count, self._inactive_bytes)
-        return [self._oversize_blocks, self._oversize_segments, *(part for c in by_pool for part in c.parts.values())]
-
-    def _observe_inactive(self) -> None:
-        small, large = (
-            [b.size for pool in pools.values() for b in pool.free if not (b.segment.page or b.is_whole_segment())]
-            for pools in (self._small_pools, self._large_pools)
-        )
-        self._inactive_count.observe(len(small), len(large))
-        self._inactive_bytes.observe(sum(small), sum(large))
+    def segments(self) -> Iterator[list[Block]]:
+        """By address. As in torch, each mapped stretch of an expandable segment counts as one."""
+        firsts = (first for pool in self._pools() for first in pool.segments.values())
+        for first in sorted(firsts, key=lambda block: block.address):
+            stretches = groupby(first.onwards(), key=lambda block: block.mapped)
+            yield from (list(blocks) for mapped, blocks in stretches if mapped)

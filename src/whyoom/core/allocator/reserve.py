@@ -1,24 +1,25 @@
 """The memory that an allocator holds: how it gets more from the driver, and what it gives back under pressure."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from whyoom.core.allocator import expandable
 from whyoom.core.allocator.blocks import Block, Pool, Segment
-from whyoom.core.allocator.counters import Counter, PoolCounter
 from whyoom.core.allocator.driver import Driver
-from whyoom.core.allocator.oom import OutOfMemory
 from whyoom.core.allocator.options import SMALL_SEGMENT, UNLIMITED, Options, round_up
 
 _FIRST_ADDRESS = 1 << 40
-_EVENTS = (
-    "num_alloc_retries",
-    "num_ooms",
-    "num_oom_rejections",
-    "num_sync_all_streams",
-    "num_device_alloc",
-    "num_device_free",
-)
+
+
+@dataclass(eq=False)
+class OutOfMemory(Exception):
+    """The cache was flushed, and the retry failed too."""
+
+    requested: int  # what torch's message prints: the segment asked for, not the tensor
+    limit: int | None  # from the memory fraction
+    capped: bool  # the limit refused, so the driver was not asked
+    shortfall: int  # the fewest further bytes that lift this refusal: of the limit if capped, else of capacity
 
 
 class _Request(NamedTuple):
@@ -35,26 +36,21 @@ class Reserve:
     def __init__(self, driver: Driver, options: Options) -> None:
         self.driver = driver
         self.options = options
-        self.allocated = self.reserved = self.peak_reserved = 0
+        self.reserved = self.peak_reserved = 0
         self.fraction = 1.0
         self._limit: int | None = None
         self._small_pools: dict[int, Pool] = {}
         self._large_pools: dict[int, Pool] = {}
         self._released: set[int] = set()  # private pools whose owners are gone
         self._next_address = _FIRST_ADDRESS
-        self._events = dict.fromkeys(_EVENTS, 0)
-        self._reserved_bytes = PoolCounter()
-        self._segment_count = PoolCounter()
-        self._oversize_segments = Counter()
 
     def empty_cache(self) -> None:
         """Give back every wholly free segment and page."""
-        self._events["num_sync_all_streams"] += 1
         for pool in filter(self._may_shrink, self._pools()):
             for block in pool.free[pool.first_holding(SMALL_SEGMENT) :]:  # no segment or page is smaller
                 if block.segment.page:
                     if size := expandable.unmap_pages(block):
-                        self._give(pool, size)
+                        self._give(size)
                 elif block.is_whole_segment():
                     self._release(block)
 
@@ -83,7 +79,6 @@ class Reserve:
             got = self._grow(request)
         if isinstance(got, int) and may_flush:
             self.empty_cache()
-            self._events["num_alloc_retries"] += 1
             got = self._grow(request)
         if isinstance(got, int):
             raise self._failure(request, got, rejected=False)
@@ -100,29 +95,16 @@ class Reserve:
                 raise self._failure(request, excess, rejected=True)
         if options.expandable_segments:
             return self._expand(pool, request.size)
-        if not self._take(pool, request.segment):
+        if not self._take(request.segment):
             return request.segment - self.driver.free()
-        self._count_segment(pool, request.segment, 1)
         return self._new_segment(pool, request.segment, page=0)
 
     def _excess(self, request: _Request, limit: int | None) -> int:
         return 0 if limit is None or request.ignore_fraction else max(self.reserved + request.segment - limit, 0)
 
     def _failure(self, request: _Request, shortfall: int, rejected: bool) -> OutOfMemory:
-        self._events["num_oom_rejections" if rejected else "num_ooms"] += 1
-        return OutOfMemory(
-            requested=request.unrounded if rejected else request.segment,
-            size=request.size,
-            allocated=self.allocated,
-            reserved=self.reserved,
-            free=max(self.driver.free(), 0),
-            capacity=self.driver.capacity,
-            limit=self._limit,
-            capped=rejected or self._excess(request, self._limit) > 0,
-            shortfall=shortfall,
-            expandable=self.options.expandable_segments,
-            rejected=rejected,
-        )
+        capped = rejected or self._excess(request, self._limit) > 0
+        return OutOfMemory(request.unrounded if rejected else request.segment, self._limit, capped, shortfall)
 
     def _expand(self, pool: Pool, size: int) -> Block | int:
         block = expandable.find_room(pool, size)
@@ -143,7 +125,7 @@ class Reserve:
         pool = block.segment.pool
         missing = expandable.missing_pages(block, size)
         for index, (gap, pages) in enumerate(missing):
-            if not self._take(pool, pages):
+            if not self._take(pages):
                 return sum(pages for _, pages in missing[index:]) - self.driver.free()
             block = expandable.map_pages(gap, pages)
         pool.remove(block)
@@ -194,25 +176,15 @@ class Reserve:
         pool = block.segment.pool
         pool.remove(block)
         del pool.segments[block.address]
-        self._count_segment(pool, block.size, -1)
-        self._give(pool, block.size)
+        self._give(block.size)
 
-    def _count_segment(self, pool: Pool, size: int, change: int) -> None:
-        self._segment_count.add(pool.small, change)
-        if size >= self.options.max_split_size:
-            self._oversize_segments.add(change)
-
-    def _take(self, pool: Pool, size: int) -> bool:
+    def _take(self, size: int) -> bool:
         if not self.driver.take(size):
             return False
         self.reserved += size
         self.peak_reserved = max(self.peak_reserved, self.reserved)
-        self._reserved_bytes.add(pool.small, size)
-        self._events["num_device_alloc"] += 1
         return True
 
-    def _give(self, pool: Pool, size: int) -> None:
+    def _give(self, size: int) -> None:
         self.driver.give(size)
         self.reserved -= size
-        self._reserved_bytes.add(pool.small, -size)
-        self._events["num_device_free"] += 1
