@@ -41,7 +41,7 @@ def on_null_gpu(name, case):
 def simulated(name, case):
     """Without the estimates for the context and cuDNN's workspace, since the null GPU has neither."""
     card = ["--gpu", case["gpu"], "--memory", f"{case['mib']}MiB"]
-    exact = ["--overhead", "0", "--cudnn-workspace", "none", "--raise-oom"]  # so that a full card flushes its cache
+    exact = ["--overhead", "0", "--cudnn-workspace", "none"]
     return peaks(["-m", "whyoom", "simulate", "--full", *card, *exact], name, case, os.environ)
 
 

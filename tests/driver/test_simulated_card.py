@@ -49,6 +49,18 @@ def test_it_carries_on_past_a_failure_under_other_allocators(tmp_path, conf):
     assert (run.json["devices"][0]["peak_allocated"], run.json["oom"]["where"]) == (60 * GIB, "train.py:3")
 
 
+def test_a_full_card_takes_the_cache_back_from_the_job_too(tmp_path):
+    script = """
+        import torch
+        for mib in (400, 500, 600):
+            torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
+        assert (torch.cuda.max_memory_reserved(), torch.cuda.memory_reserved()) == (900 << 20, 600 << 20)
+        torch.empty(2000 << 20, dtype=torch.uint8, device="cuda")
+    """
+    run = simulate(tmp_path, script, "--memory", "1000MiB", *EXACT)
+    assert (run.json["ending"], run.json["oom"]["where"]) == ("finished", "train.py:5"), run
+
+
 @pytest.mark.skipif(not shutil.which("cc"), reason="builds a library")
 def test_a_real_driver_is_never_loaded(tmp_path):
     (tmp_path / "real.c").write_text("void abort(void); __attribute__((constructor)) void loaded(void) { abort(); }")

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 
 from whyoom.core.capture.events import PoolReleased
+from whyoom.runtime.device.library import state
 from whyoom.runtime.process import session
 from whyoom.runtime.process.torch_compat import allocator
 
@@ -18,6 +19,7 @@ _last = 0
 def begin(*_: object) -> None:
     global in_use
     in_use = True
+    state.captures = state.captures or 1  # which tells the library of it
 
 
 def stream_of(address: int, stream: int) -> int:

@@ -40,7 +40,7 @@ struct shared {
   int64_t notable;   /* the same, up to the last one that was not FREED */
   int64_t capturing; /* a CUDA graph */
   int64_t launches;  /* by code other than PyTorch's */
-  int64_t captures;
+  int64_t captures;  /* the id of the latest; not 0 once there is any private pool */
   int64_t cards;     /* 0 until Python has described them */
   int64_t capacity;
   int64_t strict;    /* requests fail when the card is full; otherwise it has no end */

@@ -16,6 +16,7 @@ struct region { char *start; size_t size; int device; enum owner owner; };
 static void *regions;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread size_t asking; /* what PyTorch's allocator has been asked for, while it looks for a block */
+static __thread int was_refused; /* for that block */
 
 int is_on_device(const void *address) { return (uintptr_t)address - LOWEST < HIGHEST - LOWEST; }
 
@@ -68,7 +69,7 @@ API struct {
 } whyoom_torch;
 
 API struct data_ptr whyoom_allocate(void *allocator, size_t size) {
-  asking = size;
+  asking = size, was_refused = 0;
   struct data_ptr block = whyoom_torch.allocate(allocator, size);
   asking = 0;
   return block;
@@ -92,10 +93,20 @@ void report(void *address, int64_t size, size_t allocated, size_t reserved, uint
 
 /* ---- Taking and giving back ---- */
 
+/* A card without end still refuses once when it is full. The allocator then flushes its cache and asks again, so the
+   job's own counters are a real card's up to the first failure. For a private pool it would not ask again. */
+static int must_flush_first(size_t size) {
+  static int has_overflowed;
+  if (state.strict || state.captures || has_overflowed || !asking) return 0;
+  if (state.used[device] + (int64_t)size <= state.room[device]) return 0;
+  has_overflowed = was_refused;
+  return was_refused = !was_refused;
+}
+
 static int take(void **out, size_t size, enum owner owner) {
   open_context();
   if (!size) return *out = 0, 0;
-  if (!charge(device, size)) return fail(OUT_OF_MEMORY);
+  if ((owner == SEGMENT && must_flush_first(size)) || !charge(device, size)) return fail(OUT_OF_MEMORY);
   *out = enter(new_addresses(size), size, owner);
   if (owner == BLOCK) log_block(device, *out, size);
   log_event(owner == OTHER_CODE ? OUTSIDE : GREW, device, size, 0, 0);
