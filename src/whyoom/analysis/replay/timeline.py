@@ -11,6 +11,7 @@ from heapq import heappop, heappush
 from typing import Any, NamedTuple, TypeVar
 
 from whyoom.analysis.replay.repeats import Repeats
+from whyoom.analysis.replay.work import Work
 from whyoom.core.capture import events as ev
 from whyoom.core.capture.reader import Capture
 
@@ -42,6 +43,7 @@ class Process:
     cards: set[int] = field(default_factory=set)  # those that it touched
     facts: list[ev.Fact] = field(default_factory=list)
     crash: ev.Crashed | None = None
+    work: Work = field(default_factory=Work)
     # Its other events by type, each with the requests that made the live `blocks` which it names.
     told: dict[type, list[tuple[Any, Counter["Request"]]]] = field(default_factory=dict)
 
@@ -200,6 +202,8 @@ class _Follower:
         match event:
             case ev.Phase():
                 self._phase(event)
+            case ev.Stretch() | ev.Call() | ev.Stepped() | ev.Repeated() | ev.Unending():
+                process.work.add(event)
             case ev.Tag():
                 self._tag(event)
             case ev.Site():

@@ -422,6 +422,54 @@ class SkippedPeak(NamedTuple):
     extra: int
 
 
+class Operand(TypedDict):
+    dims: list[int]
+    strides: list[int]
+    dtype: str
+
+
+class Call(NamedTuple):
+    """An operator on these shapes, or a kernel of Triton's by its name, or "foreign" for an extension's."""
+
+    time: int
+    id: int
+    op: str
+    inputs: list[Operand]
+    results: list[Operand]
+    flags: list[str]  # tf32, host for a copy across the bus, and such arguments as is_causal when they are true
+
+
+class Stretch(NamedTuple):
+    """Calls that ran, each with the site of the latest request. The lists are empty when the id is known."""
+
+    time: int
+    id: int
+    sites: list[int]
+    calls: list[int]
+
+
+class Repeated(NamedTuple):
+    """Earlier work that a leap or a graph's replay stands for. Positions count these events and stretches."""
+
+    time: int
+    start: int
+    end: int
+    times: float  # below zero, it takes work back
+
+
+class Stepped(NamedTuple):
+    """An optimizer's step has ended."""
+
+    time: int
+    optimizer: int
+
+
+class Unending(NamedTuple):
+    """whyoom ended a loop, and does not know how long it would have run."""
+
+    time: int
+
+
 class Fact(NamedTuple):
     """Version 1's form of what a probe learned, which `migration` turns into one of the events above."""
 
@@ -468,6 +516,7 @@ Event = (
     | Simulated | OptimizerMade | Knob | Holder | KernelStack | Measured | Refusal | Unwritten | HostUse | HostGrowth
     | Callers | Module | Shortened | Forced | Growth | SkippedPeak | Blocked | BuiltFor
     | Offer | Switch | Accumulated | Schedule
+    | Call | Stretch | Repeated | Stepped | Unending
 )  # fmt: skip
 
 # The first item of each line in the file: "empty-cache" for EmptyCache. The two frequent ones are short.

@@ -17,7 +17,7 @@ from whyoom.runtime.device import cards, library, outside, pools
 from whyoom.runtime.device.cards import opened
 from whyoom.runtime.device.library import ALLOCATED, FREED, LOGGED, NOTABLE, Event, counters
 from whyoom.runtime.device.running import running
-from whyoom.runtime.observe import sites
+from whyoom.runtime.observe import sites, tally
 from whyoom.runtime.observe.activity import activity
 from whyoom.runtime.observe.roles import Role
 from whyoom.runtime.process import session
@@ -59,6 +59,7 @@ borrowed: dict[int, Memory] = {}  # from other processes
 numbers = count()
 read = 0  # events of the log
 any_foreign = False
+last_site = 0  # of the latest request
 optional_sizes: set[int] = set()  # of the workspaces that cuDNN can do without. They are odd, unlike any tensor of its.
 shapes: dict[int, tuple[torch.Size, torch.dtype]] = {}  # by address, of large temporaries in the running operator
 uploads: deque[Tensor] = deque()  # bytes on their way to the device, one for each event of that kind
@@ -85,7 +86,7 @@ def in_place_of(memory: Memory | None) -> Iterator[None]:
 
 def enter(label: str, origin: Origin, outputs: Sequence[Tensor]) -> None:
     """Write down what one operator did, which is all that is new in the log."""
-    global read
+    global read, last_site
     events = list(library.events(read, end := counters[LOGGED]))
     read = end  # first, since a garbage collection in what follows may run code that comes here again
     out, place, results = session.writer(), None, {address_of(each): each for each in outputs}
@@ -109,7 +110,7 @@ def enter(label: str, origin: Origin, outputs: Sequence[Tensor]) -> None:
             # Large blocks vary in size with where they land, so they count as requested.
             counted = size + 511 & -512 if size <= MIB else 0 if size in optional_sizes else size
             live[address] = memory = Memory(number, size, device, counted)
-            memory.site = site = site if _heir_of is None else _heir_of.site
+            memory.site = last_site = site = site if _heir_of is None else _heir_of.site
             device.requests += 1
             device.level = level = device.level + counted
             if level > device.peak:
@@ -222,6 +223,7 @@ def _hear(event: Event, following: Event | None) -> None:
     elif kind == library.TOUCHED:
         if found := around(first):
             touch(found[0])
+            tally.count_foreign(last_site, found[0].size - found[1])
     elif kind == library.UPLOADED:
         _store_bytes(first, uploads.popleft())
     elif kind in (library.GREW, library.CONTEXT):

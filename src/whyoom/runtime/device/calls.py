@@ -17,9 +17,10 @@ from torch import Tensor
 from whyoom.core.capture.events import Origin
 from whyoom.core.units import MIB
 from whyoom.runtime import values
-from whyoom.runtime.device import books, cards, results, special
+from whyoom.runtime.device import books, cards, flags, results, special
 from whyoom.runtime.device.library import NOTABLE, counters
 from whyoom.runtime.device.running import reading_count, running
+from whyoom.runtime.observe import tally
 from whyoom.runtime.observe.activity import activity
 from whyoom.runtime.process import session
 from whyoom.runtime.process.torch_compat import kernels
@@ -38,6 +39,7 @@ _LEFT_ALONE = re.compile(
     r"|_efficientzerotensor|pow\.Tensor_Tensor_out|_assert_(scalar|tensor)|_print|_fw_primal|_make_dual|_nested_(view|get))"
 )
 _VIEWS_IN_PLACE = {"as_strided_", "squeeze_", "unsqueeze_", "t_", "transpose_", "detach_", "_coalesced_"}
+_INSTANT = re.compile("empty|resize_|_use_cudnn|_choice|lift_fresh")  # they launch nothing
 _SPARSE, _CONVERTS = ("SparseCUDA", "SparseCsrCUDA"), sparse.CONVERSIONS.match
 _grad_enabled, _tracer = torch.is_grad_enabled, C._get_tracing_state
 
@@ -130,6 +132,7 @@ class Operator:
         self._is_dynamic = torch.Tag.dynamic_output_shape in op.tags
         self._is_followed = self._is_dynamic and not self._special
         self._is_strict = session.settings.raise_oom
+        self._flags, self._takes_time = flags.reader(op, self.label), is_dense and not _INSTANT.search(name)
 
     def run(self, keys: Any, args: Sequence[Any], kwargs: dict[str, Any], given: Sequence[Any]) -> Any:
         """`given` are the arguments with their numbers as they came."""
@@ -140,9 +143,15 @@ class Operator:
             cards.see_other_processes()
         if self._special is not None:
             call = functools.partial(self.call, keys, args, kwargs, inputs)
-            return self._special(special.Call(self.op, call, self.results, given, kwargs, inputs))
-        result = self.call(keys, args, kwargs, inputs)
-        self.results.fill(given, kwargs, inputs, result)
+            result = self._special(special.Call(self.op, call, self.results, given, kwargs, inputs))
+        else:
+            result = self.call(keys, args, kwargs, inputs)
+            self.results.fill(given, kwargs, inputs, result)
+        if self._takes_time and not running.call:
+            made = (result,) if type(result) is Tensor else tensors_in((result,))
+            tally.count(
+                books.last_site, self.label, inputs, made, self._flags(given, kwargs, inputs) if self._flags else ()
+            )
         return result
 
     def _run_traced(self, tracer: Any, *arguments: Any) -> Any:

@@ -14,7 +14,7 @@ import torch
 from whyoom.core.capture.events import Configure, EmptyCache, Fraction
 from whyoom.core.settings import FLUSH_SECONDS
 from whyoom.runtime.device import books, cards, library, pools
-from whyoom.runtime.observe import sites
+from whyoom.runtime.observe import sites, tally
 from whyoom.runtime.process import patches, session
 from whyoom.runtime.process.torch_compat import allocator_options
 from whyoom.runtime.process.torch_compat.operators import C, cuda
@@ -44,6 +44,9 @@ def install() -> None:
     _after(C, ["_cuda_setMemoryFraction"], _limited)
     _after(C, _POOL_USERS, pools.begin)
     _after(cuda.CUDAGraph, ["capture_begin"], pools.begin)
+    _after(cuda.CUDAGraph, ["capture_begin"], lambda graph, *_: setattr(graph, "whyoom_start", tally.mark()))
+    _after(cuda.CUDAGraph, ["capture_end"], _captured)
+    _after(cuda.CUDAGraph, ["replay"], lambda graph: tally.repeat(graph.whyoom_start, graph.whyoom_end, 1))
     _after(torch.UntypedStorage, ["resize_"], lambda *_: books.settle("resize_"))
     for module in (cuda, cuda.memory):
         patches.wrap(module, "mem_get_info", _with_other_processes)
@@ -110,6 +113,12 @@ def _write(event: Callable[..., Any], *fields: Any) -> None:
     books.settle()
     out = session.writer()
     out.write(event(out.now(), *fields))
+
+
+def _captured(graph: Any) -> None:
+    """Nothing has run yet."""
+    graph.whyoom_end = tally.mark()
+    tally.repeat(graph.whyoom_start, graph.whyoom_end, -1)
 
 
 def _emptied() -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from whyoom.core import versions
 from whyoom.runtime.device import books
 from whyoom.runtime.device.library import state
+from whyoom.runtime.observe import tally
 from whyoom.runtime.process import patches
 from whyoom.runtime.process.imports import after_import
 from whyoom.runtime.values import arguments, lock
@@ -19,6 +20,8 @@ _ATTRIBUTES = {
     "max_shared_mem": 97, "max_num_regs": 12, "multiprocessor_count": 16, "warpSize": 10,
     "sm_clock_rate": 13, "mem_clock_rate": 36, "mem_bus_width": 37,
 }  # fmt: skip
+
+_names: dict[int, str] = {}  # of the kernels, by their handles
 
 
 def install(before_caching: Callable[[], None]) -> None:
@@ -62,14 +65,16 @@ class _Stubs:
         if all(grid) and any(size > state.attributes[limit] for size, limit in zip(grid, _GRID, strict=True)):
             raise RuntimeError(f"Triton Error [CUDA]: invalid argument (the grid {grid} is larger than CUDA allows)")
         with lock:
-            for tensor in arguments.tensors_in(args):
-                if memory := books.locate(tensor):
-                    books.touch(memory)
+            given = [(tensor, memory) for tensor in arguments.tensors_in(args) if (memory := books.locate(tensor))]
+            for _, memory in given:
+                books.touch(memory)
+            tally.count(books.last_site, _names.get(args[4], "triton"), [tensor for tensor, _ in given], ())
 
-    def load_binary(self, *_: Any) -> tuple[int, ...]:
+    def load_binary(self, name: str, *_: Any) -> tuple[int, ...]:
         """The module, the function, its registers and spills, and from Triton 3.4 the most threads that it can have."""
         has_threads = versions.is_supported(sys.modules["triton"].__version__, "3.4")
-        return (1, 1, _REGISTERS, 0, _THREADS)[: 4 + has_threads]
+        _names[function := len(_names) + 1] = name
+        return (1, function, _REGISTERS, 0, _THREADS)[: 4 + has_threads]
 
     def get_device_properties(self, _: int) -> dict[str, int]:
         return {name: state.attributes[number] for name, number in _ATTRIBUTES.items()}

@@ -58,6 +58,9 @@ class Loop(Protocol):
     has_guessed_exit: bool
     released_at: int | None
 
+    @property
+    def has_passes(self) -> bool: ...
+
     def turn(self, frame: FrameType) -> bool:
         """Before each iteration. False ends the loop."""
 

@@ -33,6 +33,7 @@ class Mark(NamedTuple):
     news: int
     level: int
     block: int
+    position: int = 0  # in the tally of operators
 
 
 class Window(NamedTuple):

@@ -12,6 +12,7 @@ from whyoom.runtime.device import meter
 from whyoom.runtime.loops import net, sizes
 from whyoom.runtime.loops.lanes import now
 from whyoom.runtime.loops.survey import Survey
+from whyoom.runtime.observe import tally
 from whyoom.runtime.observe.activity import activity
 from whyoom.runtime.process import patches
 
@@ -23,6 +24,7 @@ class _Calls:
     state: dict[Any, Any]  # the model's own numbers
     count: int = 0
     result: tuple[torch.Size, torch.dtype, torch.device] | None = None
+    marks: tuple[int, int] = 0, 0  # in the tally, around the latest real call
 
 
 _seen: dict[Any, _Calls] = {}
@@ -42,9 +44,11 @@ def _call(real: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: 
     if calls.result and calls.count % _EVERY:
         result = torch.empty(calls.result[0], dtype=calls.result[1], device=calls.result[2])
         values.forget(values.memory_of(result))
+        tally.repeat(*calls.marks, times=1)
         return result
-    level = meter.allocated()
+    level, start = meter.allocated(), tally.mark()
     result = real(module, *args, **kwargs)
+    calls.marks = start, tally.mark()
     if calls.count == _TRIAL and type(result) is Tensor and result.is_cuda and result.is_floating_point():
         keeps_nothing = meter.allocated() - level < sizes.bytes_in(result) + 512
         if keeps_nothing and _state(module) == calls.state:

@@ -12,6 +12,7 @@ from whyoom.runtime.loops.lanes import now
 from whyoom.runtime.loops.leaping import Leaper
 from whyoom.runtime.loops.standing import SAMPLE, Standing
 from whyoom.runtime.loops.watch import Watch
+from whyoom.runtime.observe import tally
 from whyoom.runtime.observe.activity import activity, progress
 from whyoom.runtime.process import session
 
@@ -99,6 +100,8 @@ class Run(Standing):
         if session.settings.full and self.is_open and self.rises > _TRIAL and not self._is_exhausted:
             planning.doubt_length(self, self.risen / self.index)
         self._stop_watching()
+        if self.released_at is not None:
+            tally.lose_count()
         if self._leaper:
             self._leaper.conclude(count)
         self.iterator = self.outer = self._leaper = None

@@ -10,7 +10,9 @@ from whyoom.runtime.loops import draws, gauge, moving, reaching
 from whyoom.runtime.loops.growth import Growth
 from whyoom.runtime.loops.lanes import Lane, now
 from whyoom.runtime.loops.paces import LEVEL, Event, Mark, Pace, Rhythm
+from whyoom.runtime.loops.skipping import Skipping
 from whyoom.runtime.loops.survey import Kind, Path, Place, Survey
+from whyoom.runtime.observe import tally
 
 _WORTH_NOTICE = 32 * 1024  # a rise that comes only now and then
 
@@ -30,6 +32,7 @@ class Watch:
         self.has_risen = False  # memory did in it, with no period to say why
         self._stuck = stuck  # their operands stayed behind when a leap moved all else
         self._expected: dict[Path, tuple[Any, Any]] = {}
+        self._skipping = Skipping(rhythm)
         self.first_block = meter.mark()
         rhythm.restart()
 
@@ -55,10 +58,13 @@ class Watch:
         events |= {LEVEL} if has_risen else set()
         self._highest = level if has_risen or not start else self._highest
         now.turn += 1
-        self._mark = end = Mark({}, index, self._skipped, now.turn, now.stage, now.news, level, meter.mark())
+        self._mark = end = Mark(
+            {}, index, self._skipped, now.turn, now.stage, now.news, level, meter.mark(), tally.mark()
+        )
         if start:
             self.last_began = start.turn
             self.is_ordinary = self.rhythm.add(start, end, moves, events, height, is_odd)
+            self._skipping.follow(start, end)
         self._fed = draws.here.fed
         if not start or has_swapped:
             reaching.begin()
@@ -80,6 +86,7 @@ class Watch:
         swelling = [each.thing for path, each in places.items() if each.kind is Kind.DIMENSION and moves[path] > 0]
         if pace.rise and swelling:
             self._growth.name_swelling(swelling, frame)
+        self._skipping.leap(pace, far, swells=bool(swelling))
         del swelling
         for path in list(places):
             place = places.pop(path)
@@ -101,7 +108,15 @@ class Watch:
         self._highest, self._skipped = max(self._highest, level), self._skipped + round(pace.period * far)
         now.turn += 1
         self._mark = Mark(
-            dict(self.rhythm.totals), index, self._skipped, now.turn, now.stage, now.news, level, meter.mark()
+            dict(self.rhythm.totals),
+            index,
+            self._skipped,
+            now.turn,
+            now.stage,
+            now.news,
+            level,
+            meter.mark(),
+            tally.mark(),
         )
 
     def _moves(self, places: dict[Path, Place], touched: list[Lane], events: set[Event]) -> dict[Path, Any]:

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from whyoom.core.capture.events import Phase
-from whyoom.runtime.observe import roles
+from whyoom.runtime.observe import roles, tally
 from whyoom.runtime.observe.activity import ModuleName, activity, progress
 from whyoom.runtime.process import frames, patches, session
 from whyoom.runtime.process.torch_compat.compiler import is_compiling
@@ -100,6 +100,8 @@ def _mark_pass(begins: bool, owner: str | None = None) -> None:
     if activity.in_backward or not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         return
     session.write(Phase, "forward", begins, owner)
+    if begins:
+        tally.mark()  # so that a worker which is killed loses little
     if listener := progress.listener:
         (listener.begin if begins else listener.end)("forward")
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from whyoom.core.capture.events import OptimizerMade, Phase
-from whyoom.runtime.observe import modules, roles, sites
+from whyoom.runtime.observe import modules, roles, sites, tally
 from whyoom.runtime.observe.activity import activity, progress
 from whyoom.runtime.process import patches, session
 from whyoom.runtime.process.imports import after_import
@@ -119,6 +119,7 @@ def _step(run: Callable[..., Any]) -> Callable[..., Any]:
             try:
                 return run(self, *args, **kwargs)
             finally:
+                tally.step(self)
                 if modules.is_following:
                     roles.tag_optimizer(self)
 

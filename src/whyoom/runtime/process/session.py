@@ -23,6 +23,7 @@ _Fields = ParamSpec("_Fields")
 settings: Settings
 stage = 0  # see `stages`
 unrun: str | None = None  # the first place in a notebook's later cells
+before_end: list[Callable[[], object]] = []
 
 _writer: "Writer | None" = None
 _ended = False
@@ -120,6 +121,8 @@ def end() -> None:
         from whyoom.core.capture.events import Ended
 
         _ended = True
+        for action in before_end:
+            action()
         _writer.write(Ended(_writer.now()))
         _writer.flush()
 
