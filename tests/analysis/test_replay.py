@@ -26,7 +26,7 @@ def plainly(job, capacity):
                 try:
                     blocks[event.block] = allocator.malloc(event.size, event.stream)
                 except OutOfMemory as error:
-                    return (error.requested, error.allocated, error.reserved, error.free), None
+                    return (error.requested, allocator.allocated, allocator.reserved, driver.free()), None
                 peak = max(peak, sum(each.allocated for each in allocators.values()))
             case ev.Free():
                 allocator.free(blocks.pop(event.block))
