@@ -165,6 +165,13 @@ def test_saving_a_large_model_takes_no_disk(tmp_path, device, library):
     assert torch.equal(loaded["bias"], state["bias"].cpu())
 
 
+def test_saving_many_small_layers_takes_no_disk(tmp_path):
+    model = nn.Sequential(*(nn.Linear(512, 512) for _ in range(20))).cuda()
+    torch.save(model.state_dict(), path := tmp_path / "model")
+    assert path.stat().st_blocks * 512 < MIB and path.stat().st_size > 20 * MIB
+    model.load_state_dict(torch.load(path))
+
+
 def test_a_large_model_can_be_saved_to_a_stream_that_cannot_seek():
     class Pipe(io.BytesIO):
         seek = None

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from whyoom.core.units import MIB
@@ -25,15 +26,13 @@ def download(target: Tensor, source: Tensor) -> Tensor:
     largest = _LARGEST_SPREAD if isinstance(found.fill, stand_ins.Spread) else _LARGEST_STAND_IN
     if found.host is None and found.state != REAL and target.nbytes >= largest and leave_blank(target):
         return target
-    if target.nbytes >= WEIGHTS and _is_plain_floats(target, source) and leave_stand_ins(target):
-        return target
+    # A pinned tensor must keep its own pages. `torch.save` asks for bytes, whose stand-in is zero.
+    if target.nbytes >= WEIGHTS and found.state == UNCOMPUTED and found.fill is None and not target.is_pinned():
+        if target.is_floating_point() and source.is_floating_point() and leave_stand_ins(target):
+            return target
+        if source.dtype is torch.uint8 and leave_blank(target):
+            return target
     return target.copy_(_readable(source))
-
-
-def _is_plain_floats(target: Tensor, source: Tensor) -> bool:
-    """A pinned tensor must keep its own pages."""
-    is_unknown = (found := values.memory_of(source)).state == UNCOMPUTED and found.fill is None
-    return is_unknown and target.is_floating_point() and source.is_floating_point() and not target.is_pinned()
 
 
 def item(tensor: Tensor) -> Any:

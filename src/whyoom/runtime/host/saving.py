@@ -10,10 +10,9 @@ from torch import Tensor
 from whyoom.core.units import MIB
 from whyoom.runtime import values
 from whyoom.runtime.host import checkpoints, pages
+from whyoom.runtime.host.fills import WEIGHTS
 from whyoom.runtime.process import patches, session
 from whyoom.runtime.process.imports import after_import
-
-_SMALLEST_HOLE = 16 * MIB
 
 
 def install() -> None:
@@ -64,14 +63,14 @@ class _Archive:
         return getattr(self._real, name)
 
     def write_record(self, name: str, data: Any, size: int) -> None:
-        if size >= _SMALLEST_HOLE and isinstance(data, torch.UntypedStorage) and _is_hole(_as_tensor(data)):
+        if size >= WEIGHTS and isinstance(data, torch.UntypedStorage) and _is_hole(_as_tensor(data)):
             self._real.write_record_metadata(name, size)
         else:
             self._real.write_record(name, data, size)
 
 
 def _is_hole(tensor: Tensor) -> bool:
-    if tensor.nbytes < _SMALLEST_HOLE or values.state_of(tensor) != values.UNCOMPUTED:
+    if tensor.nbytes < WEIGHTS or values.state_of(tensor) != values.UNCOMPUTED:
         return False
     if tensor.is_cpu:
         written = sum(end - start for start, end in pages.written(tensor.data_ptr(), tensor.nbytes))
