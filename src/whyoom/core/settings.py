@@ -108,6 +108,8 @@ class Settings(NamedTuple):
                 "USE_PYTORCH_KERNEL_CACHE": "0",  # the user's, of kernels that torch compiles as it runs
                 "TORCH_DISABLE_NATIVE_JIT": "1",  # faster forms of a few operators, which are slow to compile
                 "USE_HUB_KERNELS": environment.get("USE_HUB_KERNELS", "NO"),  # transformers would download them
+                # Values are computed in short bursts, between which idle threads would spin.
+                "OMP_WAIT_POLICY": environment.get("OMP_WAIT_POLICY", "PASSIVE"),
             }
         return needed
 
