@@ -75,3 +75,23 @@ def test_the_rollout_buffer_is_on_the_host_and_is_copied(tmp_path):
     lines = lines_of(run)
     assert lines["the rollout buffer"] == lines["a copy of the rollout buffer"] == 128 * MIB
     assert "The rollout buffer (128 MiB) is in host memory, not on the GPU." in run.stdout
+
+
+def test_batches_that_would_wait_are_counted_and_not_made(tmp_path):
+    script = """
+        import multiprocessing, torch
+
+        made = multiprocessing.Value("i")
+
+        def collate(indices):
+            made.value += 1
+            return torch.tensor(indices), torch.empty(1 << 20)
+
+        loader = torch.utils.data.DataLoader(range(100), 2, num_workers=3, prefetch_factor=4, collate_fn=collate)
+        batches = iter(loader)
+        print("first", next(batches)[0].tolist(), made.value)
+        print("rest", [index for indices, _ in batches for index in indices.tolist()] == list(range(2, 100)))
+    """
+    run = simulate(tmp_path, script)
+    assert "first [0, 1] 1\n" in run.stdout and "rest True" in run.stdout, run
+    assert lines_of(run)["the batches that a loader's workers hold ready"] == 3 * (4 + 1) * (4 * MIB + 16), run

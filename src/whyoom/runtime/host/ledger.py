@@ -33,7 +33,7 @@ class Array:
     size: int
     shape: Sequence[int]
     dtype: str
-    address: Callable[[], int | None]  # None once it is freed
+    address: Callable[[], int | None]  # None once it is freed, and 0 for one that only the real run has
     filled: bool  # False while the real run, too, would hold only the pages written so far
     written: int = 0
 
@@ -95,7 +95,7 @@ class _Ledger:
         rest = pages.in_use(forked=self._forked)
         for array in self._live:
             address = array.address()
-            if address is not None and array.size <= _LARGEST_MEASURED:
+            if address and array.size <= _LARGEST_MEASURED:
                 array.written = sum(end - start for start, end in pages.written(address, array.size))
             rest -= array.written if array.address() is not None else array.size
         if not self.copying:
@@ -161,6 +161,11 @@ def start() -> None:
 def add(array: Array) -> None:
     with contextlib.suppress(OSError):  # such as a full disk, which is not the script's concern
         _ledger.add(array)
+
+
+def add_absent(origin: Origin, size: int, shape: Sequence[int], dtype: str, is_held: Callable[[], bool]) -> None:
+    """What only the real run has."""
+    add(Array(origin, size, shape, dtype, lambda: 0 if is_held() else None, filled=True))
 
 
 @contextlib.contextmanager

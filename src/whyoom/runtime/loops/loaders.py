@@ -13,7 +13,7 @@ from typing import Any
 
 from torch.utils.data import TensorDataset, dataloader
 
-from whyoom.runtime.loops import columns, draws, gauge, reaching, sizes, turning
+from whyoom.runtime.loops import columns, draws, gauge, prefetch, reaching, sizes, turning
 from whyoom.runtime.loops.lanes import now
 from whyoom.runtime.process import patches, session
 
@@ -95,6 +95,8 @@ def install() -> None:
     patches.around(dataloader._BaseDataLoaderIter, "__next__")(_next)
     patches.around(dataloader._BaseDataLoaderIter, "_reset")(_reset)
     patches.around(dataloader._BaseDataLoaderIter, "__init__")(_reset)
+    if not session.settings.full:
+        prefetch.install()
 
 
 def left(loader: Any) -> int | None:
