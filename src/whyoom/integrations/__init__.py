@@ -22,6 +22,8 @@ def load(topic: Topic) -> None:
             import whyoom.integrations.huggingface_hub.weights
             import whyoom.integrations.transformers.weights
             from whyoom.integrations import diffusers, peft, safetensors, timm
+        case "pictures":
+            import whyoom.integrations.mujoco
         case "phases":
             import whyoom.integrations.pearl
             import whyoom.integrations.rllib

@@ -8,6 +8,7 @@ import warnings
 from types import ModuleType
 from typing import NoReturn
 
+from whyoom.core import libraries
 from whyoom.core.settings import VARIABLE, Settings
 from whyoom.runtime import host, knobs
 from whyoom.runtime.observe import extensions
@@ -61,6 +62,7 @@ def _prepare_simulation(settings: Settings) -> None:
     cuda_build.install()
     guarded.install()
     nvml.install()
+    libraries.install("pictures")
     loops.prepare()
     device.hide_real_driver()
     if settings.world:
