@@ -3,8 +3,9 @@
 timm's benchmark lowers the batch until a model runs. So a pair is the batch that ran and the next one up, which
 failed. Only models that took a larger batch on a 96 GB card count, since the others did not fail for memory.
 
-Each model is in one half for good. Work on `--half study`, and quote only `--half report`. Captures are kept and
-replayed, so delete them after a change to the simulation itself.
+It needs timm 1.0.24, which made the tables. Work on `--half study`, and quote only `--half report`. A model whose
+outcome has shaped whyoom is in the first for good. Captures are kept and replayed, so delete them after a change to the
+simulation itself.
 """
 
 import argparse
@@ -28,7 +29,13 @@ from whyoom.core.units import GIB
 HERE = Path(__file__).resolve().parent
 TABLES = HERE.parents[2] / "shared/published/timm"
 BATCHES = (1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 24, 16, 12, 8, 6, 4, 3, 2, 1)
-KNOWN_MISSES = ("xcit_large_24_p8_224", "efficientvit_l3", "sebotnet33ts_256", "convnextv2_base", "mvitv2_large_cls")
+STUDIED = """
+    aimv2_3b_patch14_448 cait_m48_448 coatnet_0_224 coatnet_rmlp_3_rw_224 convformer_s36 davit_giant efficientnet_h_b5
+    efficientvit_l3 eva02_large_patch14_448 eva02_large_patch14_clip_336 hgnet_base levit_conv_384_s8
+    maxvit_base_tf_512 maxvit_large_tf_384 maxvit_xlarge_tf_224 mobilenetv5_300m mvitv2_large_cls nest_base_jx
+    rdnet_large regnety_1280 resnet50x16_clip_gap resnetrs420 resnext101_32x32d swinv2_base_window8_256
+    vit_base_patch14_dinov2 vit_so400m_patch14_siglip_384 xcit_small_12_p8_384 xcit_small_24_p8_384
+"""
 RUNS_IN_A_CAPTURE = 10
 
 
@@ -63,7 +70,7 @@ def pairs(half):
 
 
 def half_of(model):
-    return "study" if model in KNOWN_MISSES or zlib.crc32(model.encode()) % 2 else "report"
+    return "study" if model in STUDIED.split() or zlib.crc32(model.encode()) % 2 else "report"
 
 
 def simulate(runs, folder):

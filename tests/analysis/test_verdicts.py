@@ -148,6 +148,15 @@ def test_between_the_totals_that_drivers_give_it_is_tight(mib, verdict):
     assert ("May not fit" in str(report) and "--memory" in report.reason) == (verdict == "tight")
 
 
+@pytest.mark.parametrize(("workspace", "verdict"), [(GIB, "fits"), (4 * GIB, "tight")])
+def test_a_huge_workspace_needs_more_to_spare(workspace, verdict):
+    """The proportions of timm's volo_d5_448, which failed on a real card with an eighth of it to spare."""
+    job = Job()
+    job.free(job.alloc(workspace, "optional"))
+    job.alloc(35 * GIB // 4)
+    assert job.report(10 * GIB).verdict == verdict
+
+
 @pytest.mark.parametrize(("workspace", "verdict"), [(0, "oom"), (4 * GIB, "tight")])
 def test_gaps_are_a_firm_failure_only_if_no_workspace_could_move_them(workspace, verdict):
     job = Job()

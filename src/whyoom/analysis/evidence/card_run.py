@@ -9,7 +9,7 @@ from typing import Any
 from whyoom.analysis.evidence import attribution, cuts, roles, shapes
 from whyoom.analysis.replay import forecast
 from whyoom.analysis.replay.card import Conditions, Failure, Replayer
-from whyoom.analysis.replay.luck import other_outcomes
+from whyoom.analysis.replay.luck import lucky, other_outcomes
 from whyoom.analysis.replay.needed import needed
 from whyoom.analysis.replay.phases import Phases
 from whyoom.analysis.replay.timeline import UNKNOWN_SITE, Place, Request, Timeline, Track
@@ -52,8 +52,8 @@ class Run:
         others = other_outcomes(self._replayer, self._conditions, spread, guessed)
         if self.failure:
             may_fit = self._judged.peak.allocated + self.card.in_use <= self.capacity + spread
-            if lucky := may_fit and next((each for each in others if not each.failure), None):
-                self.failure, self.result, self.hangs_on_luck = None, lucky, True
+            if result := may_fit and lucky(others, spread):
+                self.failure, self.result, self.hangs_on_luck = None, result, True
         elif self._largest_optional:
             shown = replace(self._conditions, optional=True, ceiling=_LARGEST_SHOWN if guessed else 0, carry_on=False)
             fuller = self._replayer.replay(shown)

@@ -63,7 +63,7 @@ class _Job:
         need = (run.needed or 0) + run.uncertainty + self._stacks(card)
         if card.id == run.card.id:
             return need
-        need += stranded(card.capacity, run.guessed_workspace)
+        need += stranded(card.capacity, run.guessed_workspace, run.guessed_workspace)
         (size, doubt), (size_here, _) = overheads.context(card), overheads.context(run.card)
         for held in run.result.peak_outside.values():
             if held.kind == "context" and (held.uncertainty or held.basis == "measured"):  # else the user gave it
