@@ -67,6 +67,7 @@ int fail(int error);
 void open_context(void);
 int is_on_device(const void *address);
 void *new_handle(void);
+int is_about_to_flush(void);
 
 static inline int is_in(struct range range, void *code) { return (uintptr_t)code - range.start < range.end - range.start; }
 static inline int is_pytorch(void *code) { return is_in(state.torch_code, code) || is_in(state.allocator_code, code); }

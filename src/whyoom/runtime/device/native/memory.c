@@ -103,6 +103,8 @@ static int must_flush_first(size_t size) {
   return was_refused = !was_refused;
 }
 
+int is_about_to_flush(void) { return asking && was_refused; }
+
 static int take(void **out, size_t size, enum owner owner) {
   open_context();
   if (!size) return *out = 0, 0;
