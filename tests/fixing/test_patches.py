@@ -144,6 +144,18 @@ JOBS = {
             model(seen[step // 2].to(device)).square().mean().backward()
         """,
     ),
+    "argmax": (
+        ".argmax(1))",
+        """
+        model, scores = nn.Linear(4, 1024).to(device), []
+        with torch.no_grad():
+            for step in range(40):
+                scores.append(model(torch.randn(16 * scale, 4, device=device)))
+        joined = torch.cat(scores)
+        guessed = torch.argmax(joined, dim=1)
+        model(guessed[:4].float()).sum().backward()
+        """,
+    ),
     "fused": (
         "fused=True",
         """

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from whyoom.fixing import containers
 from whyoom.fixing.job import Job, UnspellableError
 from whyoom.fixing.source import Source
 
@@ -85,3 +86,23 @@ def test_a_cell_of_a_notebook(tmp_path, indent):
     source = Source(f"{path}:cell 4", job.text(f"{path}:cell 4"))
     edited = job.after(source.put_under(source.tree.body[0], "with g():"))
     assert edited.files == {str(path): notebook("with g():\n", "    f('é')")}
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "torch.cat(kept).softmax(1)",
+        "torch.cat(kept, 1).argmax(1)",
+        "torch.cat(kept).argmax()",
+        "torch.cat(kept).argmax(1, keepdim=True)",
+        "torch.stack(kept).argmax(1)",
+        "torch.cat(kept).argmax(1), kept[0]",
+        "a = torch.cat(kept)\na.argmax(1), a.max()",
+        "a = torch.cat(kept)\nif b:\n    a = a.argmax(1)\nprint(a)",
+        "self.a = torch.cat(kept)",
+    ],
+)
+def test_scores_with_another_use_are_kept_whole(use):
+    source = Source("job.py", f"kept = []\nkept.append(x)\n{use}\n")
+    with pytest.raises(UnspellableError):
+        containers.argmaxes(source, containers.only_joined(source, "kept", source.calls("append")[0].args[0]))

@@ -66,8 +66,7 @@ def with_more_ram(scene: Scene) -> tuple[Plan, int] | None:
 
 def cards_needed(scene: Scene) -> int | None:
     """For a job whose ranks each hold a share of the model's state."""
-    options = scene.timeline.header.options
-    world = int(options[options.index("--world") + 1]) if "--world" in options else len(scene.timeline.tracks)
+    world = scene.ranks
     if world < 2 or not (scene.calls("fully_shard") or any(_SHARDED.match(each.type) for each in scene.modules)):
         return None
 

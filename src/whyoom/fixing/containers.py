@@ -2,12 +2,13 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from whyoom.analysis.evidence import leftovers
 from whyoom.analysis.replay.timeline import Place
+from whyoom.fixing.job import Spelling, UnspellableError
 from whyoom.fixing.scene import Scene
-from whyoom.fixing.source import Source, last_name, lines_of
+from whyoom.fixing.source import LOOPS, Source, is_written, last_name, lines_of, mentions
 
 _STORES = ("append", "appendleft", "add", "insert", "put", "push", "extend")
 _JOINS = ("cat", "concat", "vstack", "hstack")
@@ -75,3 +76,71 @@ def parts(node: ast.expr) -> Iterator[ast.expr]:
                 yield from parts(part)
     elif not isinstance(node, ast.Constant) and last_name(node) not in _NO_TENSORS:
         yield node
+
+
+def only_joined(source: Source, name: str, item: ast.expr) -> list[ast.expr]:
+    """The calls of `cat` along the rows, if nothing else reads the list to which `item` is appended."""
+    joins: list[ast.expr] = []
+    uses: list[ast.Name | ast.Attribute] = [*source.every(ast.Name), *source.every(ast.Attribute)]
+    for use in (each for each in uses if last_name(each) == name and not is_written(each)):
+        parent = source.parent(use)
+        match parent, parent and source.parent(parent):
+            case ast.Attribute(attr="clear"), _:
+                pass
+            case ast.Attribute(attr="append"), ast.Call(args=[given]) if given is item:
+                pass
+            case ast.Call() as call, _ if last_name(call) in ("cat", "concat") and _axis(call, use) in (None, 0):
+                joins.append(call)
+            case _:
+                raise UnspellableError
+    if not source.shows_every_use(item):
+        raise UnspellableError
+    return joins
+
+
+def argmaxes(source: Source, scores: list[ast.expr]) -> dict[ast.Call, int]:
+    """The calls that take their argmax, with its axis, if nothing else reads them or the variables that they go to."""
+    calls, scores = {}, list(scores)
+    for node in scores:
+        parent = source.parent(node)
+        pair = source.parent(parent) if isinstance(parent, ast.Tuple) else None
+        if isinstance(parent, ast.Tuple) and isinstance(pair, ast.Assign) and isinstance(pair.targets[0], ast.Tuple):
+            scores += reads(source, pair.targets[0].elts[parent.elts.index(node)])
+        elif isinstance(parent, ast.Assign) and len(parent.targets) == 1:
+            scores += reads(source, parent.targets[0])
+        else:
+            call = source.parent(parent) if isinstance(parent, ast.Attribute) else parent
+            if not isinstance(call, ast.Call) or last_name(call) != "argmax" or (axis := _axis(call, node)) is None:
+                raise UnspellableError
+            calls[call] = axis
+    return calls
+
+
+def without(source: Source, argmaxes: Iterable[ast.Call]) -> Spelling:
+    """Each gives way to its operand."""
+    spelling: Spelling = []
+    for call in argmaxes:
+        is_a_method = len(call.args) + len(call.keywords) == 1
+        spelling += source.with_method(call, "") if is_a_method else source.replace(call, source.code(call.args[0]))
+    return spelling
+
+
+def reads(source: Source, target: ast.expr) -> list[ast.expr]:
+    """Of the variable that is set here, until a statement of the same block gives its name another meaning."""
+    if not isinstance(target, ast.Name) or not source.shows_every_use(target):
+        raise UnspellableError
+    made, uses = source.statement_of(target), mentions(source.scope(target), target.id)
+    later = [each for each in uses if each.lineno > (made.end_lineno or 0)]
+    again = next((source.statement_of(each) for each in later if is_written(each)), None)
+    in_a_loop = any(isinstance(each, LOOPS) for each in source.around(made))
+    if (again and again not in source.block(made)) or (in_a_loop and uses[0].lineno < made.lineno):
+        raise UnspellableError
+    return [each for each in later if not is_written(each) and (not again or each.lineno <= (again.end_lineno or 0))]
+
+
+def _axis(call: ast.Call, operand: ast.expr) -> int | None:
+    """None if there is none, and no other argument may be given."""
+    given = [each for each in (*call.args, *(one.value for one in call.keywords)) if each is not operand]
+    if given[1:] or (given and not re.fullmatch(r"-?\d", ast.unparse(given[0]))):
+        raise UnspellableError
+    return int(ast.unparse(given[0])) if given else None

@@ -157,6 +157,11 @@ class Scene:
         return [*filter(None, [self.place_of(site)]), *self.callers(process, span.owner if span else None)]
 
     @cached_property
+    def ranks(self) -> int:
+        options = self.timeline.header.options
+        return int(options[options.index("--world") + 1]) if "--world" in options else len(self.timeline.tracks)
+
+    @cached_property
     def trains(self) -> bool:
         return any("backward" in process.spans for process in self.run.processes)
 

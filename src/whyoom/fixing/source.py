@@ -90,6 +90,10 @@ class Source:
         """Such as ".detach()", with the brackets that it needs."""
         return self.wrap(node, "", text) if isinstance(node, _ATOMS) else self.wrap(node, "(", f"){text}")
 
+    def with_method(self, call: ast.Call, text: str) -> Spelling:
+        """In the place of a method's call, from its dot on."""
+        return [Edit(self.path, self.text.rindex(".", 0, self.span(call.func)[1]), self.span(call)[1], text)]
+
     def wrap(self, node: ast.expr, before: str, after: str) -> Spelling:
         return [Edit(self.path, at, at, text) for at, text in zip(self.span(node), (before, after), strict=True)]
 

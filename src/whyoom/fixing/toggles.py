@@ -32,7 +32,7 @@ class Toggle(NamedTuple):
 def of(scene: Scene) -> list[Toggle]:
     """Of several with one name, the one that overrides the others."""
     found: dict[str, Toggle] = {}
-    for toggle in (*_flags(scene), *_keys(scene), *_left_out(scene), *_literals(scene)):
+    for toggle in (*_flags(scene), *_words(scene), *_keys(scene), *_left_out(scene), *_literals(scene)):
         found.setdefault(toggle.name, toggle)
     return list(found.values())
 
@@ -46,6 +46,13 @@ def _flags(scene: Scene) -> Iterator[Toggle]:
         yield Toggle(
             f"{'edit' if each.bare else 'arg'}:{each.flag}", each.flag, name, value, functools.partial(spell, each)
         )
+
+
+def _words(scene: Scene) -> Iterator[Toggle]:
+    """What the command line gives to a launcher, or to an installed program."""
+    for flag, value in re.findall(r"(--[\w-]+)[ =](true|false)\b", " ".join(scene.job.argv), re.I):
+        spell = functools.partial(settings.flag, scene, flag)
+        yield Toggle(f"arg:{flag}", flag, settings.snake(flag), _TRUTHS[value.lower()], spell)
 
 
 def _keys(scene: Scene) -> Iterator[Toggle]:

@@ -43,6 +43,7 @@ def load(topic: Topic) -> None:
             import whyoom.integrations.transformers.advice
         case "levers" | "defaults":
             import whyoom.integrations.lightning
+            import whyoom.integrations.monai
             import whyoom.integrations.pearl.fixes
             import whyoom.integrations.pyg
             import whyoom.integrations.rllib.fixes

@@ -35,7 +35,8 @@ def _trainers(scene: Scene) -> list[tuple[Source, ast.Call]]:
 
 @where_spellable
 def _half_precision(scene: Scene, source: Source, call: ast.Call) -> Lever | None:
-    if (effect := switches.half_precision(scene)) is None:
+    if (effect := switches.half_precision(scene, is_bfloat=False)) is None:
         return None
-    spelling = source.with_keyword(call, "precision", '"bf16-mixed"')
-    return Lever("Trainer.precision", [Step("bf16-mixed", "Train in bfloat16.", effect, spelling, 2.0)], True)
+    value = "bf16-mixed" if switches.has_bfloat(scene) else "16-mixed"
+    spelling = source.with_keyword(call, "precision", f'"{value}"')
+    return Lever("Trainer.precision", [Step(value, f"Train in half precision: {value}.", effect, spelling, 2.0)], True)

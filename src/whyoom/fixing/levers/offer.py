@@ -1,10 +1,20 @@
 """All the levers for a job."""
 
 from whyoom.core import libraries
-from whyoom.fixing.levers import Lever, autograd, copies, own_switches, placement, recomputing, sizes, switches
+from whyoom.fixing.levers import (
+    Lever,
+    autograd,
+    copies,
+    own_switches,
+    placement,
+    recomputing,
+    sharding,
+    sizes,
+    switches,
+)
 from whyoom.fixing.scene import Scene
 
-_OURS = (autograd, copies, placement, recomputing, sizes, switches, own_switches)
+_OURS = (autograd, copies, placement, recomputing, sharding, sizes, switches, own_switches)
 
 
 def of(scene: Scene) -> list[Lever]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from whyoom.analysis.evidence import leftovers
 from whyoom.fixing import containers
-from whyoom.fixing.job import Edit, Spelling, UnspellableError
+from whyoom.fixing.job import Spelling, UnspellableError
 from whyoom.fixing.levers import Lever, Step, where_spellable
 from whyoom.fixing.levers.copies import DESCRIBES, VIEWS
 from whyoom.fixing.paper import Effect, Part
@@ -41,6 +41,7 @@ def levers(scene: Scene) -> Iterator[Lever]:
         ]
         if effect := moved(scene, parts):
             yield from _stored_on_host(scene, name, effect)
+            yield from _stored_reduced(scene, name, parts)
 
 
 def moved(scene: Scene, parts: list[Part]) -> Effect | None:
@@ -63,7 +64,7 @@ def _loaded_on_host(scene: Scene, place: Place | None, effect: Effect) -> Lever 
     return None
 
 
-def _device(node: ast.AST) -> str | None:
+def device_of(node: ast.AST) -> str | None:
     """The text of the device that a call moves a tensor to, or makes it on."""
     if not isinstance(node, ast.Call):
         return None
@@ -75,9 +76,7 @@ def _device(node: ast.AST) -> str | None:
 
 def _left_on_host(source: Source, call: ast.Call) -> Spelling:
     if isinstance(call.func, ast.Attribute) and call.func.attr in ("to", "cuda"):
-        end = source.span(call)[1]
-        start = source.text.rindex(".", 0, source.span(call.func)[1])
-        return [Edit(source.path, start, end, ".cpu()")]
+        return source.with_method(call, ".cpu()")
     if last_name(call) not in _WITHOUT_CHANCE:
         raise UnspellableError
     return source.with_keyword(call, "device", '"cpu"')
@@ -91,7 +90,7 @@ def _stored_on_host(scene: Scene, holder: str, effect: Effect) -> Lever | None:
         return None
     spelling: Spelling = []
     for source, item in found:
-        if isinstance(item, ast.Call) and _device(item) and last_name(item) in ("to", "cuda"):
+        if isinstance(item, ast.Call) and device_of(item) and last_name(item) in ("to", "cuda"):
             spelling += _left_on_host(source, item)
         else:
             spelling += source.suffix(item, ".cpu()")
@@ -101,11 +100,35 @@ def _stored_on_host(scene: Scene, holder: str, effect: Effect) -> Lever | None:
 
 
 @where_spellable
+def _stored_reduced(scene: Scene, holder: str, parts: list[Part]) -> Lever | None:
+    """Scores that are kept only to be joined row by row, and then to have their argmax taken."""
+    found = containers.stored(scene, holder)
+    if len(found) != 1 or sum(holder in each.text for each in scene.sources) > 1:
+        return None
+    source, item = found[0]
+    joined = containers.only_joined(source, holder, item)
+    calls = containers.argmaxes(source, joined)
+    dims = max(parts, key=scene.paper.parts.__getitem__).dims
+    axes = set(calls.values())
+    if len(axes) != 1 or not (-len(dims) < (axis := axes.pop()) < len(dims) and axis):
+        return None
+    spelling = [*source.suffix(item, f".argmax({axis})"), *containers.without(source, calls)]
+    where = scene.label(source, item)
+    text = f"Keep only the argmax of what goes into `{holder}` at {where}, which is all that is used of it."
+    effect = Effect(lambda part: 2 / dims[axis] if part in parts else 1)
+    return Lever(f"edit:{where}:argmax", [Step("argmax", text, effect, spelling)], risk=1)
+
+
+@where_spellable
 def _read_in_parts(scene: Scene, place: Place | None, effect: Effect) -> Lever | None:
     """Every use of the tensor, and of its views, must take or set a part of it."""
     source, line = scene.source_at(place)
     made = source.statement_at(line)
-    if not isinstance(made, ast.Assign) or not isinstance(made.value, ast.Call) or not (device := _device(made.value)):
+    if (
+        not isinstance(made, ast.Assign)
+        or not isinstance(made.value, ast.Call)
+        or not (device := device_of(made.value))
+    ):
         return None
     target = made.targets[0]
     if (
@@ -195,6 +218,6 @@ def _index_on_host(source: Source, part: ast.Subscript) -> Spelling:
     """A host tensor takes no index that was made on the card."""
     indexes = part.slice.elts if isinstance(part.slice, ast.Tuple) else [part.slice]
     on_card = {
-        last_name(each.targets[0]) for each in source.every(ast.Assign) if any(map(_device, ast.walk(each.value)))
+        last_name(each.targets[0]) for each in source.every(ast.Assign) if any(map(device_of, ast.walk(each.value)))
     }
     return [edit for each in indexes if last_name(each) in on_card - {""} for edit in source.suffix(each, ".cpu()")]

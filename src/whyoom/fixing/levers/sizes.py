@@ -170,7 +170,8 @@ class _Sizes:
             if piles and part.request.place in self.paper.piling:
                 return 1
             if kind == "batch":
-                if part.request.place in self.paper.piling:  # as many more of them pile up
+                joins = self.paper.piling and part.site.op == "cat" and not part.site.module
+                if joins or part.request.place in self.paper.piling:  # as many more of them pile up
                     return 0
                 evaluates = part.site.phase == "evaluation"
                 if evaluates != _is_for_evaluation(setting) and (others or not evaluates):
@@ -313,6 +314,7 @@ def _of_resolution(height: int, width: int) -> _Power:
         pairs = list(pairwise(dims[1:]))
         as_image = any(abs(h - rows) <= 2 and abs(w - columns) <= 2 for h, w in scales for rows, columns in pairs)
         flattened = sum(any(abs(size - h * w) <= h + w and size > 64 for h, w in scales) for size in dims)
+        flattened = flattened or any(size % (height * width) == 0 for size in dims[:1] if size)  # as a mesh's edges
         return 2 * min(2, as_image + (flattened if not as_image or dims[0] > 64 else 0))
 
     return power

@@ -26,6 +26,10 @@ def levers(scene: Scene) -> Iterator[Lever]:
     yield from _autocast(scene)
 
 
+def has_bfloat(scene: Scene) -> bool:
+    return scene.run.card.capability >= (8, 0)
+
+
 def half_precision(scene: Scene, *, is_bfloat: bool = True) -> Effect | None:
     """None if the card lacks the type, or the job's activations have few bits already."""
 
@@ -34,7 +38,8 @@ def half_precision(scene: Scene, *, is_bfloat: bool = True) -> Effect | None:
         return part.is_passing and part.site.module is not None and shape is not None and shape.dtype == "float32"
 
     types = {each.shape.dtype for each in scene.run.requests if each.shape and each.site.module}
-    if scene.run.card.capability < (8 if is_bfloat else 7, 0) or types & {"float16", "bfloat16"}:
+    has_it = has_bfloat(scene) if is_bfloat else scene.run.card.capability >= (7, 0)
+    if not has_it or types & {"float16", "bfloat16"}:
         return None
     weights = scene.paper.most_in(lambda part: part.state == "weights")
     return Effect(lambda part: 0.6 if is_wide(part) else 1, adds=weights // 2)  # norms and losses stay wide

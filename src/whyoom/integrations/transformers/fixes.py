@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from whyoom.core import libraries
 from whyoom.core.capture.events import Knob
-from whyoom.fixing import settings
+from whyoom.fixing import containers, settings
 from whyoom.fixing.job import Spelling, UnspellableError
 from whyoom.fixing.levers import EDIT, Lever, Step, recomputing, switches, where_spellable
 from whyoom.fixing.paper import Effect, Part
 from whyoom.fixing.scene import Scene
-from whyoom.fixing.source import Source, is_written, keyword, last_name, mentions
+from whyoom.fixing.source import Source, keyword, last_name, mentions
 
 _OWNER, _BATCH = "TrainingArguments", "per_device_train_batch_size"
 _CHECKPOINTING = ("activation_checkpointing", "gradient_checkpointing")  # the second is deprecated beside the first
@@ -23,9 +23,12 @@ def levers(scene: Scene) -> Iterator[Lever]:
         yield from _checkpointing(scene)
         yield from _predictions_only(scene)
         yield from _gathered_on_host(scene)
-        yield from _switch(scene, "bf16", True, switches.half_precision(scene), "Train in bfloat16", 2.0)
+        name, effect = "bf16" if switches.has_bfloat(scene) else "fp16", switches.half_precision(scene, is_bfloat=False)
+        yield from _switch(scene, name, True, effect, "Train in half precision", 2.0)
         text = "Keep the optimizer's state in 8 bits"
         yield from _switch(scene, "optim", "adamw_bnb_8bit", switches.eight_bit_state(scene), text, 1.3)
+        text = "Fuse the last layer into the loss with Liger's kernels, which round otherwise and give no logits"
+        yield from _switch(scene, "use_liger_kernel", True, _without_logits(scene), text, 0.3)
     if scene.uses("transformers"):
         yield from _quantized(scene)
 
@@ -63,6 +66,17 @@ def _checkpointing(scene: Scene) -> Iterator[Lever]:
         yield from recomputing.by_switch(
             scene, f"{_OWNER}.{name}", f"{name}=True", lambda: _argument(scene, name, True)
         )
+
+
+def _without_logits(scene: Scene) -> Effect | None:
+    """In training. Liger keeps a gradient of the last layer's weights instead, and a slice of the logits."""
+    heads = (part for part in scene.paper.parts if part.is_passing and (part.site.module or "").endswith("lm_head"))
+    words = max((part.dims[-1] for part in heads if part.dims), default=0)
+    if not words or not importlib.util.find_spec("liger_kernel"):
+        return None
+    return Effect(
+        lambda part: 0.1 if part.is_passing and part.dims[-1:] == [words] and part.site.phase != "evaluation" else 1
+    )
 
 
 def _is_gathered(part: Part) -> bool:
@@ -112,40 +126,16 @@ def _without_argmax(source: Source, metric: ast.FunctionDef) -> Spelling:
         match source.parent(use):
             case ast.Attribute(attr="predictions") | ast.Subscript(slice=ast.Constant(value=0)) as taken:
                 logits.append(taken)
-            case ast.Assign(targets=[ast.Tuple(elts=[ast.Name(id=name), _])]):
-                logits += _reads(source, metric, name, source.statement_of(use))
+            case ast.Assign(targets=[ast.Tuple(elts=[variable, _])]):
+                logits += containers.reads(source, variable)
             case ast.Attribute(attr="label_ids" | "inputs") | ast.Subscript(slice=ast.Constant(value=1)):
                 pass
             case _:
                 raise UnspellableError
-    spelling: Spelling = []
-    for node in logits:
-        parent = source.parent(node)
-        pair = source.parent(parent) if isinstance(parent, ast.Tuple) else None
-        if isinstance(parent, ast.Tuple) and isinstance(pair, ast.Assign) and isinstance(pair.targets[0], ast.Tuple):
-            logits += _reads(source, metric, last_name(pair.targets[0].elts[parent.elts.index(node)]), pair)
-        elif isinstance(parent, ast.Assign) and isinstance(parent.targets[0], ast.Name):
-            logits += _reads(source, metric, parent.targets[0].id, parent)
-        else:
-            call = source.parent(parent) if isinstance(parent, ast.Attribute) else parent
-            if not isinstance(call, ast.Call) or last_name(call) != "argmax":
-                raise UnspellableError
-            axes = [
-                ast.unparse(each) for each in (*call.args, *(one.value for one in call.keywords)) if each is not node
-            ]
-            if axes not in (["-1"], ["2"]):
-                raise UnspellableError
-            spelling += source.replace(call, source.code(node))
-    if not spelling:
+    calls = containers.argmaxes(source, logits)
+    if not calls or not {*calls.values()} <= {-1, 2}:
         raise UnspellableError
-    return spelling
-
-
-def _reads(source: Source, function: ast.FunctionDef, name: str, made: ast.stmt) -> list[ast.expr]:
-    """Until the statement that gives the name another meaning."""
-    later = [each for each in mentions(function, name) if each.lineno > (made.end_lineno or 0)]
-    end = next((source.statement_of(each).end_lineno or 0 for each in later if is_written(each)), 10**9)
-    return [each for each in later if not is_written(each) and each.lineno <= end]
+    return containers.without(source, calls)
 
 
 @where_spellable
@@ -161,7 +151,7 @@ def _quantized(scene: Scene) -> Lever | None:
         return None
     source, call = calls[0]
     spelling = source.importing("transformers", "BitsAndBytesConfig")
-    dtype = "bfloat16" if scene.run.card.capability >= (8, 0) else "float16"
+    dtype = "bfloat16" if switches.has_bfloat(scene) else "float16"
     code = f'BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype="{dtype}")'
     spelling += source.with_keyword(call, "quantization_config", code)
     # Only linear layers are packed: not embeddings, nor experts that are fused into one tensor of three dimensions.

@@ -20,7 +20,10 @@ from whyoom.runtime.observe import stack
 from whyoom.runtime.process import frames, session
 
 _OBJECTS, _DEPTH, _ITEMS, _SCANS = 2000, 4, 64, 12
-_SAVES_MEMORY = re.compile(r"enable_(slicing|tiling|\w+_checkpointing)|\w+_checkpointing_enable|set_grad_checkpointing")
+_SAVES_MEMORY = re.compile(
+    r"enable_(slicing|tiling|\w+_checkpointing)|[a-z]+_checkpointing_enable|set_grad_checkpointing"
+)
+_OFFLOADS = "enable_model_cpu_offload"  # of a pipeline, which is no module
 _OPAQUE = (type, ModuleType, FunctionType, MethodType, str, bytes, int, float, torch.Tensor, torch.optim.Optimizer)
 
 
@@ -46,8 +49,11 @@ def look_for(module: nn.Module) -> None:
     _scans += 1
     for frame in _likeliest_first():
         where = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        for code, found in _modules(frame):
-            if not of(found):
+        for code, found in _objects(frame):
+            if not issubclass(type(found), nn.Module):
+                if any(_OFFLOADS in vars(base) for base in type(found).__mro__):
+                    session.write(Offer, code, where, _OFFLOADS)
+            elif not of(found):
                 _known[id(found)] = weakref.ref(found), Name(code, where)
                 for method in sorted(_switches(found)):
                     session.write(Offer, code, where, method)
@@ -80,7 +86,7 @@ def _is_in_a_loop(frame: FrameType) -> bool:
     return any(each.argval <= frame.f_lasti < each.offset for each in jumps)
 
 
-def _modules(frame: FrameType) -> Iterator[tuple[str, nn.Module]]:
+def _objects(frame: FrameType) -> Iterator[tuple[str, Any]]:
     """The shortest name first. A loop's variable stands for a different module each time, so it is no name."""
     looping = {
         after.argval for before, after in pairwise(dis.get_instructions(frame.f_code)) if before.opname == "FOR_ITER"
@@ -93,8 +99,8 @@ def _modules(frame: FrameType) -> Iterator[tuple[str, nn.Module]]:
         if id(value) in seen or value is None or issubclass(type(value), _OPAQUE):
             continue
         seen.add(id(value))
+        yield name, value
         if issubclass(type(value), nn.Module):
-            yield name, value
             pending += ((name + _step(value, key), child, depth) for key, child in value._modules.items())
         elif depth < _DEPTH and (others := others + 1) < _OBJECTS:
             pending += ((name + step, part, depth + 1) for step, part in _parts(value))
