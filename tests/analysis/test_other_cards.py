@@ -47,6 +47,8 @@ def test_each_card_is_judged_as_a_run_on_it_would_be():
     for size in range(23_300 * MIB, 23_900 * MIB, 100 * MIB):
         for card in ("rtx4090", "rtx3090"):
             assert (card in run_on("t4", size).fits_on) == (run_on(card, size).verdict == "fits"), (card, size)
+    verdicts = {card.id: card.verdict for card in run_on("a100-80gb", 20 * GIB, dtype="bfloat16").cards}
+    assert [verdicts[card] for card in ("rtx3080", "l4", "v100-32gb")] == ["oom", "fits", "unknown"]
 
 
 def test_a_card_that_failed_or_that_torch_has_no_kernels_for_is_not_named():
@@ -58,10 +60,9 @@ def test_a_card_that_failed_or_that_torch_has_no_kernels_for_is_not_named():
     assert cards >= {"t4", "l4", "h100"} and not cards & {"rtx4090", "v100-16gb", "rtx5090"}
 
 
-def test_the_line_names_well_known_cards():
-    assert "Cards that it fits: l4, a10g, a10, rtx4090, rtx3090, rtx5090 and" in " ".join(
-        str(run_on("t4", 20 * GIB, dtype="bfloat16")).split()
-    )
+def test_the_table_names_well_known_cards():
+    table = str(run_on("t4", 20 * GIB, dtype="bfloat16")).partition("Cards that it fits")[2].splitlines()
+    assert [line.split()[0] for line in table[1:5]] == ["l4", "a10g", "a10", "rtx4090"]
     assert "no card that it fits" in str(run_on("t4", 900 * GIB))
 
 

@@ -39,4 +39,5 @@ def infer(name, side, batch):
     return os.getpid()
 
 
-each_case(infer)
+if __name__ == "__main__":
+    each_case(infer)

@@ -16,10 +16,12 @@ from whyoom.analysis.evidence.card_run import Run
 from whyoom.analysis.host_memory import host
 from whyoom.analysis.host_memory.use import Use, measure
 from whyoom.analysis.replay.timeline import Process, Timeline, build, make_fatal
+from whyoom.analysis.time.timing import Timing
 from whyoom.analysis.verdict import WORST_FIRST, devices, doubts, ending, judge, other_cards, skipped, unbounded, worst
 from whyoom.core import secrets, targets
 from whyoom.core.capture.events import Callers, Simulated
 from whyoom.core.capture.reader import Capture, collector_paused
+from whyoom.core.catalog import gpus
 from whyoom.core.units import format_size
 from whyoom.report import Doubt, Report
 from whyoom.report.host import Host
@@ -35,6 +37,7 @@ class Analysis(NamedTuple):
     timeline: Timeline
     runs: list[Run]  # the card that is shortest of memory first
     host: Use
+    timing: Timing
 
     @property
     def is_short(self) -> bool:
@@ -46,7 +49,7 @@ class Analysis(NamedTuple):
         """Of those known, with room for all that was seen."""
         if self.report.partial or self.report.host.verdict == "oom" or not any(run.in_trouble for run in self.runs):
             return None
-        return next(iter(other_cards.with_room(self.runs)), None)
+        return next(iter(other_cards.with_room(other_cards.judged(self.runs))), None)
 
 
 def analyse(capture: Capture, *, budget: int | None = None, charts: bool = False) -> Report:
@@ -71,11 +74,21 @@ def of_timeline(timeline: Timeline, use: Use, *, budget: int | None, charts: boo
         if "--world" in timeline.header.options:  # the other cards are those of the ranks that were not run
             runs = [run for run in runs if run.requests] or runs[:1]
         unseen = sorted(dict.fromkeys([*unseen, *kernel_stack.doubts(runs)]), key=lambda doubt: doubt.bound is not None)
-        report = recorded.with_measurements(_report(timeline, runs, budget, unseen), runs)
-        report = _with_doubts_noted(host.with_host(of_runs(report, runs) if charts else report, timeline.header, use))
+        timing = Timing(timeline)
+        report = _with_times(recorded.with_measurements(_report(timeline, runs, budget, unseen), runs), timing)
+        report = _with_doubts_noted(
+            host.with_host(of_runs(report, runs, timing) if charts else report, timeline.header, use)
+        )
         if report.findings and (report.verdict in ("oom", "tight") or report.over_budget):
             report = replace(report, next_command=next_command.fix(timeline.header))
-        return Analysis(report, timeline, _ranked(runs), use)
+        return Analysis(report, timeline, _ranked(runs), use, timing)
+
+
+def _with_times(report: Report, timing: Timing) -> Report:
+    known = {card.id: card for card in gpus.known()}
+    times = {each.id: (None, None) if each.spare is None else timing.on(known[each.id]) for each in report.cards}
+    cards = tuple(replace(each, total=times[each.id][0], step=times[each.id][1]) for each in report.cards)
+    return replace(report, time=timing.time, cards=cards)
 
 
 def _ranked(runs: list[Run]) -> list[Run]:
@@ -100,6 +113,7 @@ def _report(timeline: Timeline, runs: list[Run], budget: int | None, unseen: lis
     # A command's processes may have another torch than whyoom's own.
     users = (event for run in runs for process in run.processes for event in process.said(Simulated))
     ran = next(users, None) or next(iter(timeline.said(Simulated)), Simulated(0))
+    cards = tuple(other_cards.judged(runs, is_in_doubt=bool(unbounded(unseen))))
     return Report(
         source=timeline.header.source,
         engine=ran.engine or timeline.header.engine,
@@ -116,7 +130,8 @@ def _report(timeline: Timeline, runs: list[Run], budget: int | None, unseen: lis
         knobs=knobs.of(timeline),
         notes=tuple(notes),
         refused=ending.refused(timeline),
-        fits_on=() if unbounded(unseen) else other_cards.with_room(runs),
+        fits_on=other_cards.with_room(cards),
+        cards=cards,
     )
 
 

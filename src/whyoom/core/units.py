@@ -1,4 +1,4 @@
-"""Sizes in bytes, to and from the text that people write."""
+"""Sizes in bytes and times in seconds, to and from the text that people write."""
 
 import re
 
@@ -31,3 +31,10 @@ def format_size(size: float) -> str:
             decimals = (abs(value) < 10) + (abs(value) < 100 and unit >= GIB)
             return f"{value:.{decimals}f} {name}"
     return f"{size:.0f} B"
+
+
+def format_time(*seconds: float) -> str:
+    """Two significant digits, and one unit for both ends of an interval: `41 min`, `8.1 to 12 ms`."""
+    units = (86_400, 3, "days"), (3600, 1.5, "h"), (60, 1.5, "min"), (1, 1, "s"), (0.001, 0, "ms")
+    unit, _, name = next(each for each in units if max(seconds) >= each[0] * each[1])
+    return " to ".join(f"{float(f'{each / unit:.2g}'):,g}" for each in seconds) + f" {name}"

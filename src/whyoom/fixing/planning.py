@@ -41,10 +41,6 @@ class Plan(NamedTuple):
         return [part for step in self.steps.values() for part in step.spelling]
 
     @property
-    def extra_work(self) -> float:
-        return 1 + sum(step.extra_work - 1 for step in self.steps.values())
-
-    @property
     def changes(self) -> list[Change]:
         return [
             Change(each.knob, step.value, step.text, each.changes_results, each.draws and not each.changes_results)

@@ -26,6 +26,7 @@ class Scene:
     def __init__(self, analysis: Analysis, job: Job, accumulations: Mapping[str, Accumulated] | None = None) -> None:
         self.accumulations = accumulations or {}  # what further runs have shown, by the knob that counts the batches
         self.report, self.timeline, self.job = analysis.report, analysis.timeline, job
+        self.timing = analysis.timing
         self.run = analysis.runs[0]  # the card that is shortest of memory
         self.paper = Paper(self.run, analysis.host, self.lines_at)
         self._sources: dict[str, Source | None] = {}

@@ -11,6 +11,7 @@ from whyoom.report.fit import Fit, Knob
 from whyoom.report.fix import Fix
 from whyoom.report.host import Host
 from whyoom.report.kernels import Kernel
+from whyoom.report.time import OnCard, Time
 
 Verdict = Literal["fits", "tight", "oom", "unknown"]
 Basis = Literal["measured", "modelled", "assumed"]
@@ -212,6 +213,8 @@ class Report:
     comparison: Comparison | None = None
     knobs: tuple[Knob, ...] = ()  # that the script reached
     fits_on: tuple[str, ...] | None = None  # known cards that it fits, judged from this run, the smallest first
+    cards: tuple[OnCard, ...] = ()  # all known ones, in the same order
+    time: Time | None = None  # of a simulation
     next_command: str | None = None
     charts: Charts | None = field(default=None, compare=False)  # only for a page, and not in the JSON
 

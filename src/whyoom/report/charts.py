@@ -90,8 +90,15 @@ class CardCharts:
     segments: SegmentMap | None
 
 
+class ModuleCost(NamedTuple):
+    name: str
+    time: float  # a share of the job's
+    bytes: int  # live at the peak
+
+
 @dataclass(frozen=True, kw_only=True)
 class Charts:
     command: str | None = None
     cards: tuple[CardCharts, ...] = ()
+    modules: tuple[ModuleCost, ...] = ()  # the slowest first
     earlier: tuple[CardCharts, ...] = ()  # from `compare` only

@@ -27,7 +27,8 @@ class Fix:
 
     needed: int | None = None  # with the changes; None when there is no fix
     changes_results: bool = False
-    extra_work: float = 1.0  # arithmetic, after / before; an estimate
+    extra_work: float = 1.0  # arithmetic of products, after / before, for the same samples
+    extra_time: float | None = None  # GPU time, likewise; None where the two runs cannot be compared
     command: tuple[str, ...] = ()  # the JOB, to be run once the patch is applied
     environment: dict[str, str] = field(default_factory=dict)
     changes: tuple[Change, ...] = ()

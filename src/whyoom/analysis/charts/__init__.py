@@ -11,13 +11,14 @@ from whyoom.report.charts import CardCharts, Charts, Course, SegmentMap
 
 if TYPE_CHECKING:
     from whyoom.analysis.evidence.card_run import Run
+    from whyoom.analysis.time.timing import Timing
     from whyoom.importers.snapshots.history import History
 
 # For all cards together.
 _COLUMNS, _NODES = 3000, 800
 
 
-def of_runs(report: Report, runs: list["Run"]) -> Report:
+def of_runs(report: Report, runs: list["Run"], timing: "Timing") -> Report:
     from whyoom.analysis.charts.replayed import Replayed
 
     cards = []
@@ -27,7 +28,9 @@ def of_runs(report: Report, runs: list["Run"]) -> Report:
             cards.append(_card(report, device, replayed.course(_COLUMNS // len(runs)), replayed.segments))
     script, *arguments = runs[0].timeline.header.argv or [""]
     command = shlex.join([os.path.basename(script), *arguments]) if script else None
-    return replace(report, charts=Charts(command=command, cards=tuple(cards)))
+    live = max(report.devices, key=lambda device: device.peak_allocated or 0).live_at_peak
+    modules = trees.time_beside_memory(timing.by_module(), live) if report.time else ()
+    return replace(report, charts=Charts(command=command, cards=tuple(cards), modules=modules))
 
 
 def of_snapshot(report: Report, snapshot: dict[int, "History"]) -> Report:

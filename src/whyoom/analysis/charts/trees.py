@@ -1,15 +1,17 @@
 """What is live at the peak, as a tree by module and as one by line."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from whyoom.analysis.evidence.attribution import total
 from whyoom.report import Tensors
-from whyoom.report.charts import Node
+from whyoom.report.charts import ModuleCost, Node
 
 _DEEPEST = 12
 _LONGEST_TEXT = 200
+_COST_ROWS = 12
 
 Path = tuple[str, ...]
 
@@ -23,6 +25,30 @@ def by_module(live: tuple[Tensors, ...], nodes: int) -> Node | None:
 
 def by_line(live: tuple[Tensors, ...], nodes: int) -> Node | None:
     return _tree(live, _line_path, ":", nodes) if live else None
+
+
+def time_beside_memory(times: Mapping[str, float], live: tuple[Tensors, ...]) -> tuple[ModuleCost, ...]:
+    """The members of a list count as one, at the greatest depth at which a few rows hold nearly all."""
+    parts = [ModuleCost(name, share, 0) for name, share in times.items()]
+    for each in live:
+        owner = "(optimizer)" if each.role == "optimizer" else (each.parameter or "").rpartition(".")[0] or each.module
+        parts.append(ModuleCost(owner or "(no module)", 0, each.bytes))
+    whole = total(live) or 1
+    for depth in range(_DEEPEST, 0, -1):
+        groups = defaultdict(list)
+        for part in parts:
+            path = re.sub(r"(?<=\.)\d+(?=\.)", "*", part.name.removeprefix("module."))
+            groups[".".join(path.split(".")[:depth])].append(part)
+        rows = [_summed(name, group) for name, group in groups.items()]
+        rows.sort(key=lambda row: -max(row.time, row.bytes / whole))
+        rest = _summed("(the rest)", rows[_COST_ROWS:])
+        if max(rest.time, rest.bytes / whole) < 0.15:
+            break
+    return (*sorted(rows[:_COST_ROWS], key=lambda row: -row.time), *([rest] if rows[_COST_ROWS:] else []))
+
+
+def _summed(name: str, parts: list[ModuleCost]) -> ModuleCost:
+    return ModuleCost(_short(name) or "", sum(each.time for each in parts), sum(each.bytes for each in parts))
 
 
 def _module_path(tensors: Tensors) -> Path:

@@ -1,15 +1,16 @@
 """The operators that one process ran, and how often, with the iterations that were skipped."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from itertools import pairwise
+from random import Random
 
 from whyoom.core.capture.events import Call, Repeated, Stepped, Stretch, Unending
 
 Counts = Mapping[tuple[int, int], float]  # by site and call
-_SAMPLE = 9  # of steps
+_SAMPLE = 15  # of steps
 _NEVER = 1e-4  # what rounding leaves of a count that was taken back
 
 
@@ -56,10 +57,10 @@ class Work:
             repeats = (each for each in self._course[start:end] if isinstance(each, Repeated))
             if start < end and all(bisect_right(ends, x.start) == bisect_right(ends, x.end) for x in repeats):
                 steps.append((start, end))  # no step was skipped in between
-        upto = list(accumulate(max(0, weights.get(end - 1, 0)) for _, end in steps))
-        places = [bisect_left(upto, upto[-1] * (at + 0.5) / _SAMPLE) for at in range(_SAMPLE)] if steps else []
-        counts = {place: self.between(*steps[place]) for place in set(places)}
-        return [counts[place] for place in places]
+        chances = [max(_NEVER, weights.get(end - 1, 0)) for _, end in steps]
+        drawn = Random(0).choices(steps, chances, k=_SAMPLE) if steps else []
+        counts = {step: self.between(*step) for step in set(drawn)}
+        return [counts[step] for step in drawn]
 
     def _weights(self, start: int, end: int) -> Iterator[tuple[int, float]]:
         """How often each position counts. Going backwards, a repeat passes its weight on to what it repeats."""

@@ -1,28 +1,36 @@
-"""Which known cards the job fits, judged from its run on one. A card that would run other kernels is left out."""
+"""Which known cards the job fits, judged from its run on one. A card that would run other kernels gets no verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from whyoom.analysis.causes.runs import kernel_stack
 from whyoom.analysis.evidence.card_run import Run
 from whyoom.analysis.replay.luck import stranded
+from whyoom.analysis.verdict import worst
 from whyoom.core.capture.events import BuiltFor, Card, KernelStack
 from whyoom.core.catalog import gpus, overheads, stacks
+from whyoom.report import Verdict
+from whyoom.report.time import OnCard
 
 _AMPERE, _ADA = (8, 0), (8, 9)
 _DATA_CENTRE = (9, 10)  # the major versions that prefer cuDNN's attention
 _WIDE_HEAD = 192  # past this, flash attention's backward needs more shared memory than most cards have
 
 
-def with_room(runs: Sequence[Run]) -> tuple[str, ...]:
-    """Their ids, the smallest first. Other programs are taken to hold as much of each as of this one."""
-    if any(run.needed is None or any(request.refused for request in run.requests) for run in runs):
-        return ()
-    used = [_Job(run) for run in runs if run.track.end]
-    return tuple(
-        card.id
-        for card in sorted(gpus.known(), key=lambda card: card.capacity)
-        if card.id and not (used[1:] and "MIG" in card.name) and all(job.fits(card) for job in used)
-    )
+def judged(runs: Sequence[Run], *, is_in_doubt: bool = False) -> Iterator[OnCard]:
+    """The smallest first. Other programs are taken to hold as much of each as of this one."""
+    is_blind = any(run.needed is None or any(request.refused for request in run.requests) for run in runs)
+    used = [] if is_blind else [_Job(run) for run in runs if run.track.end]
+    for card in sorted(gpus.known(), key=lambda card: card.capacity):
+        if is_blind or (used[1:] and "MIG" in card.name) or not all(job.runs_on(card) for job in used):
+            yield OnCard(id=card.id or "", verdict="unknown", capacity=card.capacity)
+            continue
+        verdict = worst([*(job.verdict(card) for job in used), "unknown" if is_in_doubt else "fits"])
+        spare = card.capacity - max((job.need(card) for job in used), default=0)
+        yield OnCard(id=card.id or "", verdict=verdict, capacity=card.capacity, spare=spare)
+
+
+def with_room(cards: Iterable[OnCard]) -> tuple[str, ...]:
+    return tuple(card.id for card in cards if card.verdict == "fits")
 
 
 class _Job:
@@ -36,13 +44,17 @@ class _Job:
         self._builds = [each.architectures for process in run.processes for each in process.said(BuiltFor)]
         self._workspaces = [request for request in run.requests if request.site.origin == "workspace"]
 
-    def fits(self, card: Card) -> bool:
-        run = self._run
-        if card.id == run.card.id:
-            return run.verdict == "fits" and self._need(card) <= card.capacity
-        if not all(gpus.has_kernels(card, built) for built in self._builds):
-            return False
-        return self._runs_alike(card.capability) and self._need(card) <= card.capacity
+    def runs_on(self, card: Card) -> bool:
+        has_kernels = all(gpus.has_kernels(card, built) for built in self._builds)
+        return card.id == self._run.card.id or (has_kernels and self._runs_alike(card.capability))
+
+    def verdict(self, card: Card) -> Verdict:
+        run, has_room = self._run, self.need(card) <= card.capacity
+        if card.id == run.card.id and (card.capacity == run.capacity or has_room) and run.verdict != "fits":
+            return run.verdict if card.capacity == run.capacity else "unknown"
+        if has_room:
+            return "fits"
+        return "oom" if (run.needed or 0) - run.uncertainty > card.capacity + card.spread else "tight"
 
     def _runs_alike(self, other: tuple[int, int]) -> bool:
         ran_on = self._ran_on
@@ -58,7 +70,7 @@ class _Job:
             return not any(head % 8 or head > _WIDE_HEAD for head in self._heads)
         return max(self._heads, default=0) <= _WIDE_HEAD or _has_shared_memory(other) >= _has_shared_memory(ran_on)
 
-    def _need(self, card: Card) -> int:
+    def need(self, card: Card) -> int:
         run = self._run
         need = (run.needed or 0) + run.uncertainty + self._stacks(card)
         if card.id == run.card.id:

@@ -14,7 +14,7 @@ from whyoom.core import secrets
 from whyoom.core.changes import Change
 from whyoom.core.errors import WhyoomError
 from whyoom.fixing import advice, planning
-from whyoom.fixing.levers import offer
+from whyoom.fixing.levers import Lever, offer
 from whyoom.fixing.planning import Plan
 from whyoom.fixing.scene import Scene
 from whyoom.fixing.search import MOST_RUNS
@@ -81,7 +81,7 @@ class _State(NamedTuple):
 
     ran: Ran
     changes: tuple[Change, ...] = ()
-    extra_work: float = 1.0
+    levers: tuple[Lever, ...] = ()
 
 
 class _Search:
@@ -130,7 +130,7 @@ class _Search:
         paper, levers = scene.paper, list(plan.steps)
         points = [(max(paper.loads([])), base.ran.load), (plan.load, self._best.ran.load)]
         failed, fitted = (plan.cost, float("inf")) if self._best.ran.is_short else (0.0, plan.cost)
-        is_costly = any(step.extra_work > 1 and "checkpoint" in each.knob for each, step in plan.steps.items())
+        is_costly = scene.trains and any("checkpoint" in each.knob for each in plan.steps)
         while self._can_run:
             ran = self._best.ran
             if not (ran.is_short or plan.changes_results or (is_costly and ran.load < _ROOMY)):
@@ -157,7 +157,7 @@ class _Search:
         dropped = trials.failure(base.ran, plan, ran)
         self._tried.append(_attempt(ran, changes, dropped))
         announce(f"run {number}: {dropped or ran.outcome}")
-        return None if dropped else _State(ran, changes, base.extra_work + plan.extra_work - 1)
+        return None if dropped else _State(ran, changes, (*base.levers, *plan.steps))
 
     def report(self) -> Report:
         trials, first, best, asked = self._trials, self._trials.first, self._best, self._asked
@@ -167,10 +167,12 @@ class _Search:
         changes_results = any(change.changes_results for change in changes)
         scene = trials.scene(first) if first.is_short else None
         ruled_out = advice.with_more_ram(scene) if scene and (failed or changes_results) else None
+        ratios = None if failed else _ratios(first, best)
         found = Fix(
             needed=None if failed else best.ran.needed,
             changes_results=changes_results,
-            extra_work=round(best.extra_work, 3) if changes else 1.0,
+            extra_work=round(ratios[1], 3) if ratios else 1.0,
+            extra_time=round(ratios[0], 3) if ratios else None,
             command=tuple(secrets.in_words(job.argv)),
             environment=dict(job.environment),
             changes=changes,
@@ -188,6 +190,16 @@ class _Search:
             ram_needed=ruled_out[1] if ruled_out else None,
         )
         return replace(report, fix=found, next_command=None if failed else report.next_command)
+
+
+def _ratios(first: Ran, best: _State) -> tuple[float, float] | None:
+    """Of time and of arithmetic, for the same samples. Those are counted by the forward passes' results."""
+    before, after = first.analysis.timing, best.ran.analysis.timing
+    batches = [lever for lever in best.levers if any(claim.startswith("batch:") for claim in lever.claims)]
+    is_whole = before.is_whole and after.is_whole
+    if any(lever.changes_results and lever not in batches for lever in best.levers):  # a sample may be smaller
+        return after.against(before, by_samples=False) if is_whole and not batches else None
+    return after.against(before, by_samples=bool(batches) or not is_whole)
 
 
 def _through(points: list[tuple[float, float]]) -> Callable[[float], float]:

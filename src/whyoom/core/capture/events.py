@@ -436,7 +436,7 @@ class Call(NamedTuple):
     op: str
     inputs: list[Operand]
     results: list[Operand]
-    flags: list[str]  # tf32, host for a copy across the bus, and such arguments as is_causal when they are true
+    flags: list[str]  # tf32; host for a copy across the bus, aside if on another stream; is_causal and the like
 
 
 class Stretch(NamedTuple):

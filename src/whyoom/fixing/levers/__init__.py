@@ -21,7 +21,6 @@ class Step(NamedTuple):
     effect: Effect
     spelling: Spelling
     cost: float = EDIT  # about the share of time that it adds, or for what changes results, how much that matters
-    extra_work: float = 1.0  # arithmetic, after / before
 
 
 class Probe(NamedTuple):

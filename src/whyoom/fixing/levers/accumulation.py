@@ -5,7 +5,6 @@ into the same steps, and whether the job takes as many of those, at the same rat
 """
 
 import ast
-import math
 from collections.abc import Callable, Iterable
 
 from whyoom.analysis.assemble import Analysis
@@ -38,12 +37,12 @@ def lever(scene: Scene, batch: Setting, passes: Setting, effect: Callable[[float
     def spelled(rows: int, count: int) -> Spelling:
         return [*passes.spell(count), *(batch.spell(size) if (size := rows * count**is_whole) != batch.value else ())]
 
-    steps = []
+    steps, sliced = [], scene.timing.share(lambda site: site.phase in ("update", "backward"))
     for times in (each for each in range(2, min(rows, 4096) + 1) if rows % each == 0):
         smaller, more = rows // times, passes.value * times
         text = "Accumulate gradients: " + f"{batch.label} from {rows:,} to {smaller:,}, and " * (not is_whole)
         text += f"{passes.label} from {passes.value:,} to {more:,}." + f" It is not the same step: {why}." * bool(why)
-        cost = _HARM * bool(why) + EDIT * math.log2(2 * times)
+        cost = _HARM * bool(why) + 2 * EDIT + sliced(times) - sliced(1)
         steps.append(Step(str(more), text, effect(1 / times), spelled(smaller, more), cost))
     sizes = {size for each in scene.run.requests if each.shape for size in each.shape.dims if size}
     prime = min(_ROWS, key=lambda each: sum(size % each == 0 for size in sizes))

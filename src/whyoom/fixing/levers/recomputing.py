@@ -14,7 +14,6 @@ from whyoom.fixing.source import LOOPS, Source, is_written, mentions
 _INDEX = re.compile(r"\[(\d+)\](?=[^\[]*$)")  # the last
 _NUMBER = re.compile(r"\d+(?=\D*$)")  # the last: an index, or as in `layer3`
 _LAYER = re.compile(r".*?\.(?!\d)\w+\.\d+")  # the first member of a named list
-_FORWARD = 1 / 3  # of a training step's arithmetic
 _CANDIDATES = 12
 _MOST_SLICES = 1024
 
@@ -58,14 +57,14 @@ def slices(
     adds: int = 0,
 ) -> list[Step]:
     """The steps of a lever that runs what is `inside` on some of its `rows` at a time."""
-    work = 1 + _FORWARD * _share_of_graph(scene, inside)
+    cost = _time_added(scene, inside)
     sizes = {_round(-(-rows // 2**power)) for power in range(1, _MOST_SLICES.bit_length())}
 
     def effect(share: float) -> Effect:
         return Effect(lambda part: share if inside(part) and not _is_leaked(scene, part) else 1, adds=adds)
 
     return [
-        Step(str(size), text(size), effect(size / rows), spell(size), work - 1 + EDIT * (3 + rows / size / 32), work)
+        Step(str(size), text(size), effect(size / rows), spell(size), cost(rows / size) + 3 * EDIT)
         for size in sorted(sizes, reverse=True)
         if size < rows
     ]
@@ -104,10 +103,12 @@ def _is_leaked(scene: Scene, part: Part) -> bool:
     return scene.run.forecast is not None and part.request in scene.run.forecast.requests
 
 
-def _share_of_graph(scene: Scene, inside: Callable[[Part], bool]) -> float:
-    """The size of the results stands for the arithmetic that made them."""
-    made = [Part(request, None) for request in scene.run.requests if request.site.origin == "graph"]
-    return sum(part.request.size for part in made if inside(part)) / max(1, sum(part.request.size for part in made))
+def _time_added(scene: Scene, inside: Callable[[Part], bool]) -> Callable[[float], float]:
+    """As a share of the job's, for a number of slices: each pays for its launches, and runs forward twice."""
+    sites = {id(each.site) for each in scene.run.requests if inside(Part(each, None))}
+    sliced = scene.timing.share(lambda site: id(site) in sites)
+    again = scene.timing.share(lambda site: id(site) in sites and site.phase == "update")
+    return lambda slices: sliced(slices) - sliced(1) + again(slices)
 
 
 def _for_each(scene: Scene, modules: list[Module], code: str) -> tuple[str, Spelling]:
@@ -235,7 +236,7 @@ def by_switch(scene: Scene, knob: str, how: str, spell: Callable[[], Spelling], 
         + " The second pass repeats its changes of state, and draws anew." * repeats
     )
     step = _recomputed(scene, layers, "True", text, spell())
-    step = step._replace(cost=0.15 + 0.5 * repeats + EDIT * bool(owner))
+    step = step._replace(cost=step.cost + 0.5 * repeats + EDIT * bool(owner))
     return Lever(knob, [step], repeats, claims=tuple(each.path for each in layers), risk=1, cuts_graph=True)
 
 
@@ -249,5 +250,4 @@ def _recomputed(scene: Scene, blocks: list[Module], value: str, text: str, spell
         return not is_inside(part) or part.site.origin == "backward" or _is_leaked(scene, part)
 
     effect = Effect(left, running, adds=sum(block.output_bytes for block in blocks))
-    work = 1 + _FORWARD * _share_of_graph(scene, is_inside)
-    return Step(value, text, effect, spelling, work - 1 + 2 * EDIT, work)
+    return Step(value, text, effect, spelling, _time_added(scene, is_inside)(1) + 2 * EDIT)

@@ -6,11 +6,13 @@ from itertools import accumulate
 from whyoom.core.units import format_size
 from whyoom.report import Device, Share
 from whyoom.report.blocks import Differences, Trials
-from whyoom.report.charts import Segment, SegmentMap
+from whyoom.report.charts import ModuleCost, Segment, SegmentMap
 from whyoom.report.comparison import Difference
 from whyoom.report.html.markup import Content, Markup, joined, percent, size, tag
 from whyoom.report.html.paints import rect
+from whyoom.report.sections.cards import time_head, time_on
 from whyoom.report.sections.processes import short_name
+from whyoom.report.time import OnCard
 
 _TILES = {
     "needed": "needed",
@@ -23,6 +25,12 @@ _TILES = {
 }
 _DIFFERENCES_SHOWN, _PROCESSES_SHOWN = 8, 100
 _SEGMENT_KEY = (("activations", "tensors"), ("cache", "gaps"))
+_VERDICTS = {
+    "fits": ("good", "fits"),
+    "tight": ("warning", "tight"),
+    "oom": ("bad", "does not fit"),
+    "unknown": ("faint", "no verdict"),
+}
 
 
 def table(kind: str, heads: Sequence[str], rows: Iterable[Sequence[Content]]) -> Markup:
@@ -93,6 +101,35 @@ def processes(device: Device) -> Markup:
     )
     rest = tag("p.faint", "--json lists them all.") if ranked[_PROCESSES_SHOWN:] else None
     return joined(table("processes", ("", "allocated", "reserved", "outside"), rows), rest)
+
+
+def module_costs(modules: Sequence[ModuleCost]) -> Markup:
+    longest, largest = max(each.time for each in modules), max(each.bytes for each in modules) or 1
+    rows = (
+        (
+            each.name,
+            _bar(rect("weights", percent(round(1000 * each.time / longest), 1000))),
+            tag("data", f"{each.time:.0%}", value=f"{each.time:.4f}"),
+            _bar(rect("activations", percent(each.bytes, largest))),
+            size(each.bytes or None),
+        )
+        for each in modules
+    )
+    return table("costs", ("", "GPU time", "", "live at the peak", ""), rows)
+
+
+def cards(known: Sequence[OnCard]) -> Markup:
+    longest = max((card.total or card.step or 0 for card in known if card.verdict != "oom"), default=0)
+    rows = []
+    for card in known:
+        tone, verdict = _VERDICTS[card.verdict]
+        seconds = 0 if card.verdict == "oom" else card.total or card.step or 0
+        time = (_bar(rect("weights", percent(seconds, longest))), tag("data", time_on(card), value=f"{seconds:.3g}"))
+        spare = size(card.spare if card.verdict == "fits" else None)
+        rows.append(
+            (card.id, size(card.capacity), tag(f"span.{tone}", verdict), spare, *(time if seconds else ("", "")))
+        )
+    return table("cards", ("", "memory", "", "to spare", time_head(known), ""), rows)
 
 
 def segment_map(mapped: SegmentMap) -> Markup:

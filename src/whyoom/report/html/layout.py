@@ -31,8 +31,18 @@ def _run(report: Report, said: list[Section]) -> Iterator[Content]:
     on_host = _panel(_at("host", said) or peak)
     host_first = bool(report.findings) and report.findings[0].device == "host"
     yield (on_host, _devices(report)) if host_first else (_devices(report), on_host)
+    yield _time_and_cards(report)
     yield (_panel(drawn(section.blocks)) for section in said if section.place == "more")
     yield _notes(said) if why else None
+
+
+def _time_and_cards(report: Report) -> Iterator[Content]:
+    if report.charts and report.charts.modules:
+        caption = tag("p.faint", "Forward and backward together. A * stands for each member of a list.")
+        yield _panel(joined(tag("h2", "Where the time goes"), caption, figures.module_costs(report.charts.modules)))
+    if report.cards and any(device.needed for device in report.devices):
+        title = tag("h2", "All cards ", tag("span.faint", "judged from this run"))
+        yield tag("details.panel", tag("summary", title), figures.cards(report.cards))
 
 
 def _comparison(report: Report, said: list[Section]) -> Iterator[Content]:

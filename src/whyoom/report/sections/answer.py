@@ -1,6 +1,6 @@
 """The first lines: does it fit, what does it need, and where does it fail?"""
 
-from whyoom.core.units import format_size
+from whyoom.core.units import format_size, format_time
 from whyoom.report import Device, Doubt, Oom, Report, Verdict
 from whyoom.report.blocks import (
     Blocks,
@@ -38,7 +38,18 @@ def verdict(report: Report) -> Blocks:
     if report.budget is not None and (report.over_budget or report.verdict != "unknown"):
         budget = f"the budget of {format_size(report.budget)}."
         yield Headline(f"Over {budget}", "bad") if report.over_budget else Text(f"Within {budget}")
+    yield from time(report)
     yield from cards.others(report)
+
+
+def time(report: Report) -> Blocks:
+    if (time := report.time) is None:
+        return
+    spans = (time.step_low, time.step_high, "a step"), (time.low, time.high, "in all")
+    ends = 1 if time.at_least else 2
+    said = " and ".join(f"{format_time(*(low, high)[:ends])} {what}" for low, high, what in spans if low and high)
+    text = f"Takes at least {said}, as host code may be the limit" if time.at_least else f"GPU time: {said}"
+    yield Text(text + ". Collectives are left out" * time.collectives + ".")
 
 
 def doubts(report: Report) -> Blocks:

@@ -1,12 +1,15 @@
 """Cards with the same answer are spoken of once, and other cards that would do are named."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from whyoom.core.units import format_size
+from whyoom.core.units import format_size, format_time
 from whyoom.report import Device, Finding, Report
-from whyoom.report.blocks import Blocks, Text
+from whyoom.report.blocks import Blocks, Table, Text
+from whyoom.report.time import OnCard
 
-_NAMED = 6
+_NAMED = 4
+_FASTER = 0.85
 
 
 class Alike(NamedTuple):
@@ -43,13 +46,36 @@ def others(report: Report) -> Blocks:
 
     if report.fits_on is None or report.host.verdict == "oom" or any(doubt.bound is None for doubt in report.doubts):
         return
-    if any(device.needed for device in report.devices):
-        common = {card.id for card in gpus.common()}
-        named = ([card for card in report.fits_on if card in common] or report.fits_on)[:_NAMED]
-        more = f" and {len(report.fits_on) - len(named)} more" * (len(report.fits_on) > len(named))
-        yield Text(
-            f"Cards that it fits: {', '.join(named)}{more}." if named else "This run shows no card that it fits."
-        )
+    if not any(device.needed for device in report.devices):
+        return
+    fitting, common = [card for card in report.cards if card.verdict == "fits"], {card.id for card in gpus.common()}
+    if not fitting:
+        yield Text("This run shows no card that it fits.")
+        return
+    named = _worth_naming([card for card in fitting if card.id in common] or fitting)
+    head = time_head(named)
+    rows = [(card.id, format_size(card.spare or 0), time_on(card))[: 2 + bool(head)] for card in named]
+    title = "Cards that it fits" + f", {len(named)} of {len(fitting)}" * (len(fitting) > len(named))
+    yield Table("<>>"[: 2 + bool(head)], rows, (title, "to spare", head)[: 2 + bool(head)])
+
+
+def time_head(cards: Sequence[OnCard]) -> str:
+    return "GPU time" if any(card.total for card in cards) else "a step" * any(card.step for card in cards)
+
+
+def time_on(card: OnCard) -> str:
+    return format_time(seconds) if (seconds := card.total or card.step) else ""
+
+
+def _worth_naming(cards: list[OnCard]) -> list[OnCard]:
+    """From the smallest to the fastest, by way of those that are clearly faster than any smaller one."""
+    faster = cards[:1]
+    for card in cards:
+        if (card.total or card.step or 0) < _FASTER * (faster[-1].total or faster[-1].step or 0):
+            faster.append(card)
+    chosen = {faster[round(at * (len(faster) - 1) / (_NAMED - 1))] for at in range(_NAMED)}
+    chosen |= set([card for card in cards if card not in chosen][: _NAMED - len(chosen)])
+    return [card for card in cards if card in chosen]
 
 
 def _label(indices: list[int]) -> str:

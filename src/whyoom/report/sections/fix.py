@@ -37,9 +37,8 @@ def _found(report: Report, fix: Fix) -> Blocks:
         sizes.append(f"{format_size(fix.needed)} in place of {format_size(before.needed)}")
     if report.host.peak and before.host and abs(report.host.peak - before.host) > max(before.host / 4, 2**30):
         sizes.append(f"{format_size(report.host.peak)} of host memory in place of {format_size(before.host)}")
-    work = f", for about {fix.extra_work - 1:.0%} more arithmetic" if fix.extra_work > 1.005 else ""
     cause = f" The cause was {fix.cause}." if fix.cause else ""
-    yield Text(f"It needs {', and '.join(sizes) or format_size(fix.needed or 0)}{work}.{cause}")
+    yield Text(f"It needs {', and '.join(sizes) or format_size(fix.needed or 0)}{_pace(fix.extra_time or 1)}.{cause}")
     yield Gap()
     for number, change in enumerate(fix.changes, 1):
         same = "same results" + " in distribution" * change.in_distribution
@@ -48,6 +47,14 @@ def _found(report: Report, fix: Fix) -> Blocks:
     if fix.patch:
         yield Gap()
         yield Patch(fix.patch)
+
+
+def _pace(ratio: float) -> str:
+    if 0.95 < ratio < 1.02:
+        return ""
+    if ratio >= 2:
+        return f", and takes about {ratio:.1f} times as long"
+    return f", and is about {ratio - 1:.0%} slower" if ratio > 1 else f", and takes about {1 - ratio:.0%} less time"
 
 
 def _not_found(report: Report, fix: Fix) -> Blocks:

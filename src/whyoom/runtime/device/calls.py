@@ -62,6 +62,8 @@ def install() -> None:
 def _on_sparse(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Their host code reads most of its sizes back, or leaves them to cuSPARSE."""
     is_opaque, running.is_opaque = running.is_opaque, False
+    if not running.call:
+        tally.count_foreign(books.last_site, sum(x.nbytes for x in tensors_in(args) if x.layout is torch.strided))
     try:
         return sparse.through_host(ops.find(name), *args, **kwargs)
     finally:

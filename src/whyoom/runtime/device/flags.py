@@ -32,7 +32,9 @@ def reader(op: Op, label: str) -> Flags | None:
 def _crossing(_: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor]) -> tuple[str, ...]:
     device = kwargs.get("device")
     on_host = inputs[0].is_cpu or inputs[-1].is_cpu or (device is not None and device.type == "cpu")
-    return ("host",) if on_host else ()
+    if not on_host:
+        return ()
+    return ("host", "aside") if torch.cuda.current_stream().stream_id else ("host",)
 
 
 def _allows_tf32(library: str) -> bool:

@@ -15,10 +15,10 @@ class Skipping:
         """Before any number is moved."""
         turns, passed = float(far * pace.period), self._passed(pace, far)
         windows = [max(passed, key=lambda each: each.turns)] if passed else pace.windows
+        if swells and pace.period == 1 and not passed:
+            windows, self._swelling = windows[-1:], (windows[-1], turns)
         for each in windows:
             tally.repeat(each.start.position, each.end.position, turns / sum(each.turns for each in windows))
-        if swells and pace.period == 1 and not passed:
-            self._swelling = windows[-1], turns
 
     def follow(self, start: Mark, end: Mark) -> None:
         """Where tensors grow, as a cache of keys does, half of a leap costs what the next like iteration does."""
