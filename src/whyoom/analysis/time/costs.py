@@ -1,4 +1,4 @@
-"""How long a kernel takes on a card: the longest that its work, its traffic or its energy takes, softly, and its launch.
+"""How long a kernel takes on a card: its launch, and about the longest of its work, its traffic and its energy.
 
 The constants are fitted by benchmarks/published/fit_times.py, which passes arrays through `duration`.
 """

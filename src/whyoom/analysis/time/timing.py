@@ -24,7 +24,7 @@ class Entry(NamedTuple):
     """One call at one place."""
 
     site: Site
-    count: float
+    times: float
     results: int  # elements
     kernels: list[Kernel]
 
@@ -64,7 +64,7 @@ class Timing:
         total, step = self.on(self._timeline.header.cards[0])
         low, high = costs.interval(self._all, self._own) if total else (None, None)
         step_low, step_high = costs.interval(self._step, self._own) if step else (None, None)
-        on_host = _HOST_SECONDS * sum(each.count for each in self.entries)
+        on_host = _HOST_SECONDS * sum(each.times for each in self.entries)
         acts = any("rollout" in process.spans for process in self._timeline.processes)
         outside = (each.event for track in self._timeline.tracks for each in track.controls(Outside))
         return Time(
@@ -107,7 +107,7 @@ class Timing:
     def _samples(self) -> float:
         """In proportion to them: the results of the products in forward passes."""
         forward = (each for each in self.entries if each.site.phase not in ("backward", "optimizer"))
-        return sum(each.count * each.results for each in forward if any(x.unit in _PRODUCTS for x in each.kernels))
+        return sum(each.times * each.results for each in forward if any(x.unit in _PRODUCTS for x in each.kernels))
 
     @cached_property
     def _is_known(self) -> bool:
@@ -144,7 +144,7 @@ def _merged(entries: Iterable[Entry]) -> Launches:
     counts: dict[Kernel, float] = defaultdict(float)
     for entry in entries:
         for kernel in entry.kernels:
-            counts[kernel] += entry.count
+            counts[kernel] += entry.times
     groups: dict[object, Launches] = defaultdict(list)
     for kernel, count in counts.items():
         groups[kernel[:2], tuple(int(each).bit_length() for each in kernel[2:])].append((kernel, count))

@@ -103,12 +103,16 @@ def processes(device: Device) -> Markup:
     return joined(table("processes", ("", "allocated", "reserved", "outside"), rows), rest)
 
 
+def _length(seconds: float, longest: float) -> Markup:
+    return tag("rect.within", width=percent(seconds, longest), height="100%")
+
+
 def module_costs(modules: Sequence[ModuleCost]) -> Markup:
     longest, largest = max(each.time for each in modules), max(each.bytes for each in modules) or 1
     rows = (
         (
             each.name,
-            _bar(rect("weights", percent(round(1000 * each.time / longest), 1000))),
+            _bar(_length(each.time, longest)),
             tag("data", f"{each.time:.0%}", value=f"{each.time:.4f}"),
             _bar(rect("activations", percent(each.bytes, largest))),
             size(each.bytes or None),
@@ -121,10 +125,10 @@ def module_costs(modules: Sequence[ModuleCost]) -> Markup:
 def cards(known: Sequence[OnCard]) -> Markup:
     longest = max((card.total or card.step or 0 for card in known if card.verdict != "oom"), default=0)
     rows = []
-    for card in known:
+    for card in sorted(known, key=lambda card: list(_VERDICTS).index(card.verdict)):
         tone, verdict = _VERDICTS[card.verdict]
         seconds = 0 if card.verdict == "oom" else card.total or card.step or 0
-        time = (_bar(rect("weights", percent(seconds, longest))), tag("data", time_on(card), value=f"{seconds:.3g}"))
+        time = (_bar(_length(seconds, longest)), tag("data", time_on(card), value=f"{seconds:.3g}"))
         spare = size(card.spare if card.verdict == "fits" else None)
         rows.append(
             (card.id, size(card.capacity), tag(f"span.{tone}", verdict), spare, *(time if seconds else ("", "")))
