@@ -1,6 +1,7 @@
 """List the cards that --gpu knows, with the memory that CUDA reports for each."""
 
 import json
+import re
 
 from whyoom.cli.parsing import Parser
 from whyoom.cli.workflows import outputs
@@ -23,11 +24,7 @@ def main(arguments: list[str]) -> int:
         print(_ROW.format("ID", "Name", "Memory", "Context", "Compute"))
         for card in gpus.known():
             sizes = format_size(card.capacity), format_size(overheads.context(card)[0])
-            print(
-                _ROW.format(
-                    card.id, card.name.removeprefix("NVIDIA ").removesuffix(" Server Edition"), *sizes, _compute(card)
-                )
-            )
+            print(_ROW.format(card.id, re.sub(r"^NVIDIA | \w+ Edition$", "", card.name), *sizes, _compute(card)))
         print("\nMemory is the least that drivers give. For another size, use --memory.")
         print("Context is an estimate, for each process.")
     return 0
