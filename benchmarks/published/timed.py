@@ -64,17 +64,23 @@ def table(name):
 
 
 def timm():
-    """One model in six, and one in four of those that were also trained. A family is fitted or held out whole."""
+    """One model in six, and one in four of those that were also trained. A few small ones, compiled.
+
+    A family is fitted or held out whole.
+    """
     trained = {row["model"] for row in table("timm/benchmark-train-amp-nchw-pt112-cu113-rtx3090.csv")}
     for path in sorted((TABLES / "timm").glob("*.csv")):
         _, mode, _, layout, _, _, *card = path.stem.split("-")
-        for row in table(path) if card[1:] != ["dynamo"] else ():
+        kind = "compiled" if card[1:] == ["dynamo"] else mode
+        for row in table(path):
             name, family = row["model"], re.match(r"(?:tf_|legacy_)?([a-z]+?)(?:v?\d|_|$)", row["model"])[1]
-            if zlib.crc32(name.encode()) % (4 if name in trained else 6) == 0:
+            if kind == "compiled" and float(row["param_count"].replace(",", "")) > 30:
+                continue
+            if zlib.crc32(name.encode()) % (60 if kind == "compiled" else 4 if name in trained else 6) == 0:
                 sizes = row["param_count"].replace(",", ""), row[f"{mode}_img_size"], row[f"{mode}_batch_size"]
-                case, seconds = ":".join((name, *sizes, layout, mode)), float(row[f"{mode}_step_time"]) / 1000
+                case, seconds = ":".join((name, *sizes, layout, kind)), float(row[f"{mode}_step_time"]) / 1000
                 is_fitted = zlib.crc32(family.encode()) % 2 == 0
-                yield Row(f"timm {mode}", "timm_step", case, TIMM_CARDS[card[0]], seconds, is_fitted)
+                yield Row(f"timm {kind}", "timm_step", case, TIMM_CARDS[card[0]], seconds, is_fitted)
 
 
 def neusight():

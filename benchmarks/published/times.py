@@ -48,7 +48,7 @@ def main():
             launches = [(kernel, count) for call, count in calls for kernel in kernels.of(call)]
             found = row, costs.total(launches, timed.card(row.card)), costs.interval(launches, timed.card(row.card))
             names = [row.source, f"{row.source}, {row.card}"] if "timm infer" in row.source else [row.source]
-            for name in (*names, "~ All", *["~ All training"] * ("infer" not in row.source)):
+            for name in (*names, "~ All", *["~ All training"] * (not row.source.endswith(("infer", "compiled")))):
                 groups[name].append(found)
     print("| Source | Rows | Median error | Bias | In the interval | Top / bottom | NeuSight's error |")
     for name, found in sorted(groups.items()):

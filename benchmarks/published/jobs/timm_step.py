@@ -22,9 +22,11 @@ def prepare(name, parameters, side, batch, layout, mode):
     images = torch.empty(int(batch), 3, int(side), int(side), device="cuda", memory_format=layout)
     optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, nesterov=True, weight_decay=1e-4)
 
+    run = torch.compile(model, dynamic=False) if mode == "compiled" else model
+
     def infer():
         with torch.no_grad(), torch.autocast("cuda"):
-            model(images)
+            run(images)
 
     def train():
         with torch.autocast("cuda"):
@@ -35,6 +37,9 @@ def prepare(name, parameters, side, batch, layout, mode):
         optimizer.step()
         optimizer.zero_grad()
 
+    if mode == "compiled":
+        torch.compiler.reset()
+        infer()
     return train if mode == "train" else infer
 
 

@@ -150,10 +150,8 @@ class Operator:
             result = self.call(keys, args, kwargs, inputs)
             self.results.fill(given, kwargs, inputs, result)
         if self._takes_time and not running.call:
-            made = (result,) if type(result) is Tensor else tensors_in((result,))
-            tally.count(
-                books.last_site, self.label, inputs, made, self._flags(given, kwargs, inputs) if self._flags else ()
-            )
+            said = self._flags(given, kwargs, inputs) if self._flags else ()
+            tally.count(books.last_site, self.label, inputs, result, said)
         return result
 
     def _run_traced(self, tracer: Any, *arguments: Any) -> Any:

@@ -68,7 +68,7 @@ class _Stubs:
             given = [(tensor, memory) for tensor in arguments.tensors_in(args) if (memory := books.locate(tensor))]
             for _, memory in given:
                 books.touch(memory)
-            tally.count(books.last_site, _names.get(args[4], "triton"), [tensor for tensor, _ in given], ())
+            tally.count(books.last_site, _names.get(args[4], "triton"), [tensor for tensor, _ in given], None)
 
     def load_binary(self, name: str, *_: Any) -> tuple[int, ...]:
         """The module, the function, its registers and spills, and from Triton 3.4 the most threads that it can have."""

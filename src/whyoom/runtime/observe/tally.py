@@ -5,7 +5,6 @@ A call is described once for its shapes. What ran between two marks is a stretch
 
 import os
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -22,16 +21,24 @@ _stretches: dict[tuple[int, ...], int] = {}
 _optimizers: dict[int, int] = {}  # by id, in the order of their first steps
 _position = 0  # stretches and repeats, so far
 _marking = threading.RLock()
+_elements = Tensor.numel
 
 
-def count(site: int, op: str, inputs: list[Tensor], results: Sequence[Tensor], flags: tuple[str, ...] = ()) -> None:
-    """Every operator comes this way."""
-    key: list[object] = [op, flags]
-    for each in inputs:
-        key += each.shape, each.stride(), each.dtype
-    for each in results:
-        key += each.shape, each.dtype
-    if (number := _calls.get(signature := tuple(key))) is None:
+def count(site: int, op: str, inputs: list[Tensor], result: Any, flags: tuple[str, ...] = ()) -> None:
+    """Every operator comes this way, so its signature has only as much as tells calls apart."""
+    made = (result.shape, result.dtype) if type(result) is Tensor else None
+    if not inputs:
+        signature: tuple[Any, ...] = op, flags, made
+    elif len(inputs) == 1:
+        signature = op, flags, made, (first := inputs[0]).shape, first.stride(), first.dtype
+    else:
+        first, second, *rest = inputs
+        layout = first.shape, first.stride(), first.dtype, second.shape, second.stride(), second.dtype
+        signature = op, flags, made, layout, sum(map(_elements, rest))
+    if made is None and type(result) is tuple:
+        signature += tuple(_elements(each) if type(each) is Tensor else None for each in result)
+    if (number := _calls.get(signature)) is None:
+        results = [each for each in (result if type(result) in (tuple, list) else [result]) if isinstance(each, Tensor)]
         number = _describe(signature, op, list(map(_operand, inputs)), list(map(_operand, results)), flags)
     _recent.extend((site, number))
     if len(_recent) > _LONGEST:
