@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from support import A_TENTH, EXACT, EXAMPLE, ROOT, reported
+from support import A_TENTH, EXACT, EXAMPLE, ROOT, reported, simulate
 
 from whyoom.core import versions
 
@@ -40,4 +40,20 @@ def test_closed_libraries_and_the_real_allocators_peaks():
 @pytest.mark.skipif(not versions.is_supported(version("torch"), "2.4"), reason="collectives need torch 2.4")
 def test_one_rank_for_all_passes_objects_and_saves_its_shards(tmp_path):
     run = reported("simulate", "--gpu", "h100", "--world", "8", ROOT / "tests/jobs/scripts/objects.py", cwd=tmp_path)
+    assert (run.json["verdict"], run.json["ending"]) == ("fits", "finished"), run
+
+
+def test_large_weights_are_made_sliced_trained_saved_and_loaded(tmp_path):
+    script = """
+        import torch, whyoom
+        model = torch.nn.Linear(4096, 4096).cuda()
+        whyoom.chunked(model, 4096)
+        optimizer = torch.optim.Adam(model.parameters())
+        model(torch.zeros(8192, 4096).cuda()).sum().backward()
+        optimizer.step()
+        torch.save([model.state_dict(), optimizer.state_dict()], "last.pt")
+        model.load_state_dict(torch.load("last.pt")[0])
+        assert model.cpu().weight.detach().numpy().shape == (4096, 4096)
+    """
+    run = simulate(tmp_path, script, "--gpu", "t4")
     assert (run.json["verdict"], run.json["ending"]) == ("fits", "finished"), run

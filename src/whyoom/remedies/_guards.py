@@ -46,7 +46,10 @@ def mixes_rows(
     module: nn.Module, evaluate: Callable[[int, int], list[Tensor]], length: int, dim: int, device: torch.device
 ) -> bool:
     """Whether the first row's output changes with its neighbour or its place. `evaluate` runs two rows, by index."""
-    coarse = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    if hasattr(torch.amp, "is_autocast_available"):
+        coarse = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    else:  # before torch 2.4
+        coarse = torch.is_autocast_enabled() if device.type == "cuda" else torch.is_autocast_cpu_enabled()
 
     def first_row(pair: tuple[int, int]) -> list[Tensor]:
         return [output.select(dim, pair.index(0)) for output in evaluate(*pair) if output.is_floating_point()]

@@ -55,6 +55,8 @@ def of(storage: Any) -> Pattern | None:
 def lay(tensor: Tensor, pattern: Pattern) -> bool:
     """False if the memory is not all this tensor's alone, as with a view, a file or a NumPy array."""
     storage = tensor.untyped_storage()
+    if not hasattr(storage, "resizable"):  # a torch too old to tell
+        return False
     is_reserved = _is_reserved(storage)
     if not is_whole(tensor) or not (is_reserved or (storage.resizable() and not storage.is_shared())):
         return False
