@@ -7,7 +7,6 @@ from types import FrameType
 from whyoom.runtime.loops import guesses, net, source, ways
 from whyoom.runtime.loops.lanes import now
 from whyoom.runtime.loops.ways import Way
-from whyoom.runtime.observe import tally
 from whyoom.runtime.process import frames, session
 
 _STREAK = 2  # times in a row that a way is taken with nothing gained
@@ -106,8 +105,7 @@ def _stay_or_leave(found: ways.Ways, natural: bool, frame: FrameType, *, is_cloc
     if not now.loops or not (loop := now.loops[-1]).is_in(frame):
         return natural
     stays = loop.keeps_going(is_trial=found.is_order and not is_clock, has_farewell=found.calls[leaving])
-    if is_clock and stays is None and natural == leaving and loop.has_passes:
-        tally.lose_count()
+    loop.is_cut_short |= is_clock and stays is None and natural == leaving and loop.has_passes
     return natural if stays is None else leaving != stays
 
 

@@ -56,6 +56,7 @@ class Loop(Protocol):
     iterator: Iterator[Any] | None
     index: int  # iterations begun
     has_guessed_exit: bool
+    is_cut_short: bool  # by the clock
     released_at: int | None
 
     @property

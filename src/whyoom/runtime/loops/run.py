@@ -100,7 +100,7 @@ class Run(Standing):
         if session.settings.full and self.is_open and self.rises > _TRIAL and not self._is_exhausted:
             planning.doubt_length(self, self.risen / self.index)
         self._stop_watching()
-        if self.released_at is not None:
+        if self.released_at is not None or self.is_cut_short:
             tally.lose_count()
         if self._leaper:
             self._leaper.conclude(count)
