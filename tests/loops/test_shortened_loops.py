@@ -2,7 +2,7 @@ import random
 import re
 
 import pytest
-from support import ROOT, reported
+from support import ROOT, reported, simulate
 
 from whyoom.core.units import GIB, KIB
 
@@ -190,3 +190,25 @@ def test_ranks_end_a_loop_at_the_same_step():
     )
     first, second = re.findall(r"ran (\d+) steps", run.stdout)
     assert (run.json["verdict"], first) == ("fits", second), run
+
+
+def test_a_count_that_is_sent_to_a_coroutine_is_no_guess(tmp_path):
+    script = """
+        import torch
+
+        def player(model):
+            count = yield
+            while True:
+                results = []
+                while len(results) < count:
+                    results.append(model(torch.ones(4096, 4096, device="cuda")).sum())
+                count = yield results
+
+        playing = player(torch.nn.Linear(4096, 4096).cuda())
+        next(playing)
+        for _ in range(4):
+            results = playing.send(1)
+            print("got", len(results), "with", results[0].item())
+    """
+    run = simulate(tmp_path, script)
+    assert re.findall(r"got (\d+)", run.stdout) == ["1"] * 4, run

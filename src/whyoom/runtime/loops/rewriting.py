@@ -179,7 +179,7 @@ class Rewriter(ast.NodeTransformer):
 
     def _flow(self, targets: list[str], value: ast.expr, also: list[str] | None = None) -> ast.expr:
         calls = [source.last_name(each) for each in ast.walk(value) if isinstance(each, ast.Call)]
-        is_plain = not calls or calls[0] in _PLAIN_CALLS
+        is_plain = (not calls or calls[0] in _PLAIN_CALLS) and not isinstance(value, ast.Yield | ast.YieldFrom)
         site = tuple(targets), (*self._uses(value), *(also or ())), is_plain
         return _call("flow", value, site, _ours("now.reads", value), self.visit(value))
 

@@ -94,6 +94,8 @@ class Run(Standing):
         gauge.peaks.discard(self._peak)
         count = self.index - (self._is_exhausted or (self.iterator is None and self.index > 1))
         is_idle = self.is_on_host and not self._leaper
+        if self.is_on_host and self._leaper and not self.skipped:
+            self.history.in_vain = self.index
         hooks.idle_runs[self.key] = hooks.idle_runs[self.key] + (self.index > 1) if is_idle else 0
         if self.has_exits and self.has_read and not (self._is_exhausted or self.skipped or self.has_bound):
             self.history.longest = max(self.history.longest, count)
@@ -153,7 +155,7 @@ class Run(Standing):
         if self.is_open or (self.has_guessed_exit and self.rises > 1):
             return True
         if self.is_on_host:
-            return self.index >= _HOST_TURNS and bool(progress.optimizers)
+            return self.index >= _HOST_TURNS + history.in_vain and bool(progress.optimizers)
         if not self.has_passes and history.work < 10 * SAMPLE:  # a metric or a table, whose results may matter
             return False
         if left is None:

@@ -33,6 +33,7 @@ class History:
     heights: list[int] = field(default_factory=list)  # of its real iterations' peaks, above the level
     work: int = 0
     host_work: int = 4  # of one iteration
+    in_vain: int = 0  # iterations of a run on the host that was watched and never leapt, as one that fills a batch is
     longest: int = 0  # of the runs that a guess may have ended
     grows: bool | None = None  # when it is kept going
     has_leapt: bool = False
