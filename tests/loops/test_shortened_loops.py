@@ -212,3 +212,14 @@ def test_a_count_that_is_sent_to_a_coroutine_is_no_guess(tmp_path):
     """
     run = simulate(tmp_path, script)
     assert re.findall(r"got (\d+)", run.stdout) == ["1"] * 4, run
+
+
+def test_a_model_with_a_scripted_part_can_be_compiled(tmp_path):
+    script = """
+        import torch
+
+        model = torch.nn.Sequential(torch.jit.script(torch.nn.Linear(8, 8)), torch.nn.Linear(8, 2)).cuda()
+        print(torch.compile(model, backend="eager")(torch.ones(4, 8, device="cuda")).shape)
+    """
+    run = simulate(tmp_path, script)
+    assert run.json["verdict"] == "fits" and "torch.Size([4, 2])" in run.stdout, run

@@ -104,7 +104,7 @@ def make_plain(function: object) -> None:
     owner, modules = getattr(function, "__self__", function), sys.modules.get("torch.nn.modules.module")
     if modules and isinstance(owner, modules.Module):  # Dynamo may meet each `forward` as a frame of its own
         for kind in {type(each) for each in owner.modules()}:
-            make_plain(kind.forward)
+            make_plain(getattr(kind, "forward", None))  # a scripted module's class has none
     function = getattr(function, "__func__", function)
     if type(function) is FunctionType:
         code = function.__code__
