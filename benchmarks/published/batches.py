@@ -106,10 +106,11 @@ def captures(runs, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--half", choices=("study", "report", "both"), default="report")
-    parser.add_argument("--pairs", type=int, default=25, help="how many; 0 for all")
+    parser.add_argument("--pairs", type=int, default=40, help="how many; 0 for all")
+    parser.add_argument("--after", type=int, default=25, help="skip so many. The first 25 were seen while tuning")
     parser.add_argument("--captures", type=Path, default=HERE.parents[1] / "build/published")
     options = parser.parse_args()
-    runs = [run for pair in pairs(options.half)[: options.pairs or None] for run in pair]
+    runs = [run for pair in pairs(options.half)[options.after :][: options.pairs or None] for run in pair]
     options.captures.mkdir(parents=True, exist_ok=True)
     simulate(runs, options.captures)
     counts = Counter()
