@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Iterator
 
 from whyoom.core import libraries
-from whyoom.core.capture.events import Knob
+from whyoom.core.capture.events import Knob, Switch
 from whyoom.fixing import containers, settings
 from whyoom.fixing.job import Spelling, UnspellableError
 from whyoom.fixing.levers import EDIT, Lever, Step, recomputing, switches, where_spellable
@@ -23,6 +23,7 @@ def levers(scene: Scene) -> Iterator[Lever]:
         yield from _checkpointing(scene)
         yield from _predictions_only(scene)
         yield from _gathered_on_host(scene)
+        yield from _reference_first(scene)
         name, effect = "bf16" if switches.has_bfloat(scene) else "fp16", switches.half_precision(scene, is_bfloat=False)
         yield from _switch(scene, name, True, effect, "Train in half precision", 2.0)
         text = "Keep the optimizer's state in 8 bits"
@@ -40,14 +41,14 @@ def _seen(scene: Scene, name: str) -> Knob | None:
 def _argument(scene: Scene, name: str, value: object) -> Spelling:
     """A flag where HfArgumentParser makes the arguments, and else a keyword of the class or of its subclass."""
     seen = _seen(scene, _BATCH)
-    source, line = scene.source_at(scene.place(seen and seen.where))
-    calls = source.at(line, ast.Call)
-    if any(last_name(call).startswith("parse_args") for call in calls):
-        return settings.flag(scene, f"--{name}", value)
-    for call in calls:
-        if last_name(call).endswith(settings.MAKES_SETTINGS) and call.lineno == line:
-            return source.with_keyword(call, name, f'"{value}"' if isinstance(value, str) else str(value))
-    raise UnspellableError
+    place = scene.place(seen and seen.where)
+    if place and (source := scene.source(place[0])):
+        for call in source.at(place[1], ast.Call):
+            if last_name(call).endswith(settings.MAKES_SETTINGS) and call.lineno == place[1]:
+                return source.with_keyword(call, name, f'"{value}"' if isinstance(value, str) else str(value))
+    if not any(each.knob == f"arg:--{_BATCH}" for each in scene.timeline.said(Knob)):
+        raise UnspellableError
+    return settings.flag(scene, f"--{name}", value)
 
 
 @where_spellable
@@ -77,6 +78,22 @@ def _without_logits(scene: Scene) -> Effect | None:
     return Effect(
         lambda part: 0.1 if part.is_passing and part.dims[-1:] == [words] and part.site.phase != "evaluation" else 1
     )
+
+
+@where_spellable
+def _reference_first(scene: Scene) -> Lever | None:
+    """TRL's preference trainers hold a frozen copy of a model that is tuned in full."""
+    name = "precompute_ref_log_probs"
+    weights = scene.paper.most_in(lambda part: part.state == "weights")
+    gradients = scene.paper.most_in(lambda part: part.state == "gradients")
+    has_it = scene.calls("DPOConfig", "KTOConfig") or any(
+        each.flag == f"--{name}" for each in scene.timeline.said(Switch)
+    )
+    if not has_it or not 1.5 * gradients < weights < 3 * gradients:
+        return None
+    text = f"Score the data with the reference model before training, and keep no copy of it: {name}=True."
+    step = Step("True", text, Effect(lambda part: 0.5 if part.state == "weights" else 1), _argument(scene, name, True))
+    return Lever(f"{_OWNER}.{name}", [step], risk=2)
 
 
 def _is_gathered(part: Part) -> bool:

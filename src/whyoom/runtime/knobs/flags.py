@@ -4,6 +4,7 @@ The launcher has put them on the job's command line. Those that a shell script s
 """
 
 import functools
+import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -43,7 +44,8 @@ def _watch_argparse(changes: list["Change"], argparse: Any) -> None:
 
             args = with_flags(["", *(list.copy(sys.argv)[1:] if args is None else args)], missing)[1:]
         found, left_over = parse(self, args, namespace)
-        if _is_the_scripts():
+        # An installed trainer's count too. No launcher has a batch size.
+        if _is_the_scripts() or any(re.search("batch.size$", flag) for flag in known):
             for action in self._actions:
                 if action.option_strings:
                     flag = max(action.option_strings, key=lambda each: (not each.startswith("--no-"), len(each)))
