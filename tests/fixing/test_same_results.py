@@ -24,7 +24,7 @@ HEAD = """
 import copy, random, numpy as np, torch, torch.nn.functional as F
 from torch import nn
 from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, StepLR
-outer, calls = np.random.default_rng(1), 0
+outer, calls, scale = np.random.default_rng(1), 0, torch.ones(()).double()
 
 class Layer(nn.Module):
     def __init__(self, function):
@@ -49,6 +49,10 @@ def averages(self, x):
     self.mean.data.lerp_(x.detach().mean(0), 0.5)
     return x * (1 + self.mean.clone())
 
+def watches(self, x):
+    self.mean.lerp_(x.detach().mean(0), 0.5)
+    return x
+
 def iterates(self, x):
     self.u.data = (self.u.data + 1).sqrt()
     return x * self.u.clone()
@@ -67,7 +71,7 @@ AWKWARD = [
     "layer(lambda self, x: x * (1 + self.own.random()))",
     "layer(lambda self, x: x * (1 + outer.random()))",
     "layer(lambda self, x: x - x.detach().mean(0))",
-    *(f"layer({name})" for name in ("counts", "counts_outside", "averages", "iterates")),
+    *(f"layer({name})" for name in ("counts", "counts_outside", "averages", "watches", "iterates")),
 ]
 # In each pair, the first holds what accumulating can keep.
 LOSSES = (
@@ -88,6 +92,7 @@ LOSSES = (
         "(out[:, 0] * (x[:, 0] - x[:, 0].mean())).mean()",
         "F.mse_loss(out, x) + out.square().sum() * 0.01",
         "F.mse_loss(out, x.roll(1, 0))",
+        "(scale.data.lerp_(out.detach().std(), 0.5), F.mse_loss(out / scale.clone(), x))[1]",
     ],
 )
 SCALES = ([" / ACCUM", " * (1 / ACCUM)"], [""])
@@ -135,6 +140,17 @@ def job_of(seed, *, awkward_layers):
     return JOB.format(blocks=", ".join(blocks), loss=pick(LOSSES, 0.3), clip=draw.choice([CLIP, "pass"]), **chosen)
 
 
+def with_one_awkward_part():
+    """Chance seldom leaves such a part alone, and another would be objected to in its place."""
+    pairs = {"samples": SAMPLES, "scheduler": SCHEDULERS, "loop": LOOPS, "scale": SCALES, "after": AFTER_EACH_BATCH}
+    pairs |= {
+        "loss": LOSSES,
+        "blocks": [[f"nn.Sequential(nn.Linear(6, 6), {x})" for x in xs] for xs in (PLAIN, AWKWARD)],
+    }
+    plain = {name: pair[0][0] for name, pair in pairs.items()}
+    return [JOB.format(clip="pass", **plain | {name: part}) for name, pair in pairs.items() for part in pair[1]]
+
+
 def train(job, *, rows=BATCH, passes=1, change=lambda model: None):
     for seed in (torch.manual_seed, random.seed, np.random.seed):
         seed(0)
@@ -163,8 +179,8 @@ def are_same(these, those):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_accumulation():
     outcomes = Counter()
-    for seed in SEEDS:
-        job, follower = job_of(seed, awkward_layers=0.12), Follower(23, 7)
+    for job in (*with_one_awkward_part(), *(job_of(seed, awkward_layers=0.12) for seed in SEEDS)):
+        follower = Follower(23, 7)
         _, told = watched(job, follower, rows=23, passes=7)
         shown = Accumulated(0, follower.objection, follower.samples, follower.weighs_parts, follower.draws)
         why = (

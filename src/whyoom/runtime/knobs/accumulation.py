@@ -47,6 +47,7 @@ class Follower(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._primes, self._rows = (rows, passes), Rows(rows)
         self._kinds: Any = WeakIdKeyDictionary()
+        self._written: Any = WeakIdKeyDictionary()  # kinds by storage, which `.data` shares without being a view
         self._fresh = WeakIdKeyDictionary()  # made since the last backward pass
         self._gradients: list[tuple[Tensor, Tensor]] = []  # of some weights, as that pass left them
         self._drawn: list[Any] = []
@@ -132,10 +133,13 @@ class Follower(TorchDispatchMode):
         kind = self._kind(call)
         for tensor in written:
             base = tensor if tensor._base is None else tensor._base
-            if self.passes and base not in self._fresh and kind is None and not self._rows.are_in(tensor):
+            lasts = self.passes and base not in self._fresh and not self._rows.are_in(tensor)
+            if lasts and (kind is None or self._is_inside):  # the loop may sum its losses, but not a module
+                is_a_counter = kind is None and tensor.numel() == 1  # which matters only if the loss reads it
                 kind = f"`{call.name.strip('_')}` changes state or gradients with each batch"
-                self._object(kind if tensor.numel() > 1 else None)  # a counter matters only if the loss reads it
-            self._kinds[base] = kind or self._kinds.get(base)
+                self._object(None if is_a_counter else kind)
+            if kind:
+                self._kinds[base] = self._written[_storage(tensor)] = kind
         is_new = not written and (not is_view or "fresh" in call.name or _key(call.named.get("self")) in self._fresh)
         for place, tensor in enumerate(call.outputs):
             # A loss's second result is the count that it divided by.
@@ -146,7 +150,9 @@ class Follower(TorchDispatchMode):
 
     def _kind(self, call: Call) -> _Kind:
         inputs = [] if _IGNORES_VALUES.fullmatch(call.name) else _tensors(call.named)
-        kinds = [self._kinds.get(each) for each in inputs]
+        for each in inputs:
+            self._kinds[each] = self._kinds.get(each) or self._written.get(_storage(each))
+        kinds = [self._kinds[each] for each in inputs]
         name, has_rows = f"`{call.name.strip('_')}`", any(map(self._rows.are_in, inputs))
         self._has_rows |= has_rows
         if why := next((each for each in kinds if isinstance(each, str)), None):
@@ -217,6 +223,10 @@ _NO_TENSOR = torch.empty(0, device="meta")
 
 def _key(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else _NO_TENSOR
+
+
+def _storage(tensor: Tensor) -> object:
+    return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
 
 
 def _tensors(tree: Any) -> list[Tensor]:
