@@ -1,5 +1,7 @@
 """A library's own way to save memory is found, spelled as its manual does, and checked on the real library."""
 
+import importlib.util
+import json
 import re
 
 import pytest
@@ -56,6 +58,74 @@ SHARDED = """
     fully_shard(model).to_empty(device="cuda")
     model(torch.randn(8, 4096, device="cuda")).mean().backward()
 """
+FLAT = """
+    import torch
+    from torch.distributed import fsdp
+
+    torch.distributed.init_process_group("nccl")
+    model = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096, device="meta") for _ in range(16)))
+    policy, strategy = fsdp.wrap.ModuleWrapPolicy({torch.nn.Linear}), fsdp.ShardingStrategy.SHARD_GRAD_OP
+    model = fsdp.FullyShardedDataParallel(model, None, strategy, auto_wrap_policy=policy, device_id=0)
+    model(torch.randn(8, 4096, device="cuda")).mean().backward()
+"""
+ZERO = """
+    import deepspeed, torch
+
+    model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048, device="cuda") for _ in range(16)))
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    engine = deepspeed.initialize(model=model, optimizer=optimizer, config="zero.json")[0]
+    for _ in range(2):
+        engine.backward(engine(torch.randn(8, 2048, device="cuda")).mean())
+        engine.step()
+"""
+ZERO_JSON = {
+    "train_micro_batch_size_per_gpu": 8,
+    "zero_optimization": {"stage": 0, "reduce_bucket_size": 2**22, "allgather_bucket_size": 2**22},
+}
+PICTURE = """
+    import PIL.Image, torch, transformers
+
+    sizes = dict(depth=1, embed_dim=1280, hidden_size=64)
+    tower = transformers.models.qwen2_vl.modeling_qwen2_vl.Qwen2VisionTransformerPretrainedModel
+    model = tower(transformers.Qwen2VLConfig(vision_config=sizes).vision_config).half().cuda()
+    processor = transformers.Qwen2VLImageProcessor(min_pixels=3136, max_pixels=2048 * 2048)
+    picture = processor(PIL.Image.new("RGB", (2048, 2048)), return_tensors="pt").to("cuda")
+    with torch.no_grad():
+        model(picture.pixel_values, picture.image_grid_thw)
+"""
+TOKENIZER = """
+    import datasets, tokenizers, transformers
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"pad": 0, "end": 1, "a": 2}, "a"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="pad", eos_token="end").save_pretrained("m")
+"""
+CONTRASTIVE = """
+    import sentence_transformers as st
+    from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
+
+    transformers.BertConfig(num_hidden_layers=2, vocab_size=8).save_pretrained("m")
+    model, rows = st.SentenceTransformer("m"), datasets.Dataset.from_dict(dict.fromkeys("qp", ["a " * 120] * 256))
+    settings = st.SentenceTransformerTrainingArguments("run", num_train_epochs=1, per_device_train_batch_size=128)
+    st.SentenceTransformerTrainer(model, settings, rows, loss=MultipleNegativesRankingLoss(model)).train()
+"""
+PREFERENCES = """
+    import trl
+
+    sizes = dict(vocab_size=8, hidden_size=1024, intermediate_size=4096, num_hidden_layers=4)
+    transformers.LlamaConfig(**sizes, architectures=["LlamaForCausalLM"]).save_pretrained("m")
+    rows = datasets.Dataset.from_dict(dict.fromkeys(["prompt", "chosen", "rejected"], [" a a"] * 16))
+    trl.DPOTrainer("m", args=trl.DPOConfig("run", max_steps=2, bf16=False), train_dataset=rows).train()
+"""
+LOGITS = """
+    import torch, transformers
+
+    sizes = dict(vocab_size=128_000, hidden_size=128, intermediate_size=256, num_attention_heads=2, num_hidden_layers=2)
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes))
+    rows = [dict.fromkeys(["input_ids", "labels"], torch.ones(2048, dtype=torch.long))] * 2
+    settings = transformers.TrainingArguments("run", num_train_epochs=1, per_device_train_batch_size=1)
+    transformers.Trainer(model, settings, train_dataset=rows).train()
+"""
 RANKS = ("--world", "8", "-m", "torch.distributed.run", "--nproc-per-node", "8")
 # The job, what its patch must hold, and whether that changes results, and the card's size.
 JOBS = {
@@ -64,14 +134,24 @@ JOBS = {
     "recomputing": (LLAMA.format(width=512) + TRAINING, r"\+model.[a-z]+_checkpointing_enable\(\)", False, 1300),
     "4 bits on a T4": (LLAMA.format(width=2560) + GENERATION, 'bnb_4bit_compute_dtype="float16"', True, 1300),
     "resharding": (SHARDED, "reshard_after_forward=True", False, 1000),
+    "full sharding": (FLAT, "FULL_SHARD", False, 1000),
+    "fewer pixels": (PICTURE, r"\+.*max_pixels=\d", True, 600),
+    "deepspeed": (ZERO, r'\+.*"stage": [12]', True, 1000),
+    "sentence_transformers": (TOKENIZER + CONTRASTIVE, r"\+.*CachedMultiple.*mini_batch_size", False, 1500),
+    "trl": (TOKENIZER + PREFERENCES, "precompute_ref_log_probs=True", False, 1250),
+    "liger_kernel": (LOGITS, "use_liger_kernel=True", True, 1500),
 }
+NOT_SET_UP = ("deepspeed", "sentence_transformers", "trl", "liger_kernel")  # by scripts/setup
 
 
 @pytest.mark.parametrize("kind", JOBS)
 def test_the_librarys_switch(kind, tmp_path):
+    if kind in NOT_SET_UP and not importlib.util.find_spec(kind):
+        pytest.skip(f"{kind} is not installed")
     script, pattern, changes_results, mib = JOBS[kind]
     write(tmp_path / "job.py", script)
-    launcher = RANKS if script is SHARDED else ()
+    write(tmp_path / "zero.json", json.dumps(ZERO_JSON, indent=2))
+    launcher = RANKS if script in (SHARDED, FLAT, ZERO) else ()
     card = ("--gpu", "t4", "--memory", f"{mib}MiB", *EXACT)
     done = reported("fix", *card, *launcher, "job.py", cwd=tmp_path, timeout=400)
     found = done.json["fix"]

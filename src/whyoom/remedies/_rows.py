@@ -44,6 +44,8 @@ def follow(
     """
     if any(layer._forward_hooks or layer._forward_pre_hooks for layer in module.modules()):
         return "its hooks would run for each slice", False
+    if any(type(layer).__module__.startswith("torch.distributed.fsdp") for layer in module.modules()):
+        return "its weights would be gathered for each slice", False  # and a pass without data would derail FSDP
     if reaches_outside(module):
         return "it changes a variable outside itself", False
     given = [leaf for _, leaf in leaves(arguments) if isinstance(leaf, Tensor)]
