@@ -24,14 +24,17 @@ class Search:
         self.minimum, self.maximum = minimum, maximum
         self.points: list[Point] = []
 
+    def _demand(self, point: Point) -> int:
+        return point.value
+
     @property
     def failure(self) -> Point | None:
-        return min((point for point in self.points if not point.fits), default=None)
+        return min((point for point in self.points if not point.fits), key=self._demand, default=None)
 
     @property
     def best(self) -> Point | None:
-        failure = self.failure
-        return max((p for p in self.points if p.fits and (failure is None or p.value < failure.value)), default=None)
+        limit = self._demand(self.failure) if self.failure else math.inf
+        return max((p for p in self.points if p.fits and self._demand(p) < limit), key=self._demand, default=None)
 
     @property
     def is_flat(self) -> bool:
@@ -68,9 +71,7 @@ class Search:
             guess = min(guess, curved)
         if len(self.points) == MOST_RUNS - 1 or self.is_flat:
             return self.minimum
-        margin = (
-            0.99 if len(ordered) < 3 else 0.9 ** (len(ordered) - 2)
-        )  # after three failures, the lines are too hopeful
+        margin = 0.99 if len(ordered) < 3 else 0.9 ** (len(ordered) - 2)  # by then the lines are too hopeful
         value = int(min(guess, lowest.value) * margin) if guess > 0 else lowest.value // 8
         return max(self.minimum, min(value, lowest.value - 1))
 
@@ -103,14 +104,8 @@ class Search:
 class Reversed(Search):
     """For a knob of which more needs less, such as a number of minibatches. The smallest that fits is wanted."""
 
-    @property
-    def failure(self) -> Point | None:
-        return max((point for point in self.points if not point.fits), default=None)
-
-    @property
-    def best(self) -> Point | None:
-        failure = self.failure
-        return min((p for p in self.points if p.fits and (failure is None or p.value > failure.value)), default=None)
+    def _demand(self, point: Point) -> int:
+        return -point.value
 
     def line(self) -> None:
         return None

@@ -13,7 +13,7 @@ from whyoom.core import libraries
 from whyoom.core.capture import events
 from whyoom.fixing.job import Edit, Export, Flag, Spelling, UnspellableError
 from whyoom.fixing.scene import Scene
-from whyoom.fixing.source import SCOPES, Source, keyword, last_name, lines_of, whole_number
+from whyoom.fixing.source import SCOPES, Source, defaults_of, keyword, last_name, lines_of, whole_number
 
 _KEY = re.compile(
     r"""^([ \t]*)["']?([\w.-]+)["']?[ \t]*[:=][ \t]*(?:(?:!!\w+ )?(\d[\d_]*(?:e\d)?)[ \t]*(?:[,#\r]|$))?""",
@@ -132,12 +132,12 @@ def _keys(scene: Scene) -> Iterator[Setting]:
             parents = {at: key for at, key in parents.items() if at < depth} | {depth: match[2]}
             if match[3] and (not chosen or parents.get(0) in chosen):
                 key, file = ".".join(parents.values()), scene.job.name(path)
-                spell = functools.partial(_in_text, path, match.span(3))
+                spell = functools.partial(in_text, path, match.span(3))
                 yield Setting(f"edit:{file}:{key}", f"{key} in {file}", snake(key), int(float(match[3])), spell)
 
 
-def _in_text(path: str, span: tuple[int, int], value: int) -> Spelling:
-    return [Edit(path, *span, str(value))]
+def in_text(path: str, span: tuple[int, int], value: object) -> Spelling:
+    return [Edit(path, *span, str(value).lower())]
 
 
 def _literals(scene: Scene) -> Iterator[tuple[Setting, str]]:
@@ -186,8 +186,7 @@ def named_values(source: Source) -> Iterator[tuple[str, ast.expr, bool]]:
         if last_name(call).endswith("DataLoader") and call.args[1:]:
             yield _purpose(source, call.args[1]) + "batch_size", call.args[1], False
     for listed in source.every(ast.arguments):
-        defaults = zip(reversed(listed.args), reversed(listed.defaults), strict=False)
-        yield from ((each.arg, value, False) for each, value in defaults)
+        yield from ((name, value, False) for name, value in defaults_of(listed))
 
 
 def _purpose(source: Source, argument: ast.AST) -> str:

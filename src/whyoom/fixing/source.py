@@ -198,6 +198,11 @@ def keyword(call: ast.Call, name: str) -> ast.expr | None:
     return next((each.value for each in call.keywords if each.arg == name), None)
 
 
+def defaults_of(listed: ast.arguments) -> list[tuple[str, ast.expr]]:
+    pairs = zip([*listed.args, *listed.kwonlyargs][::-1], [*listed.defaults, *listed.kw_defaults][::-1], strict=False)
+    return [(each.arg, value) for each, value in pairs if value]
+
+
 def mentions(node: ast.AST, code: str) -> list[ast.Name | ast.Attribute]:
     """Each read or write of a variable, such as `x` or `self.x`, in the order of the text."""
     name = code.rpartition(".")[2]

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from whyoom.core.capture.events import Switch
 from whyoom.fixing import settings
-from whyoom.fixing.job import Edit, Spelling
+from whyoom.fixing.job import Spelling
 from whyoom.fixing.scene import Scene
-from whyoom.fixing.source import Source, keyword, last_name
+from whyoom.fixing.source import defaults_of, keyword, last_name
 
 Value = bool | str
 
@@ -56,48 +56,30 @@ def _words(scene: Scene) -> Iterator[Toggle]:
 
 
 def _keys(scene: Scene) -> Iterator[Toggle]:
-    def spell(path: str, span: tuple[int, int], value: Value) -> Spelling:
-        return [Edit(path, *span, str(value).lower())]
-
     for path, text in scene.configs.items():
         for match in _KEY.finditer(text):
-            key, file = match[1], scene.job.name(path)
-            value = _TRUTHS.get(match[2].lower(), match[2])
-            yield Toggle(
-                f"edit:{file}:{key}",
-                f"{key} in {file}",
-                settings.snake(key),
-                value,
-                functools.partial(spell, path, match.span(2)),
-            )
+            key, file, value = match[1], scene.job.name(path), _TRUTHS.get(match[2].lower(), match[2])
+            spell = functools.partial(settings.in_text, path, match.span(2))
+            yield Toggle(f"edit:{file}:{key}", f"{key} in {file}", settings.snake(key), value, spell)
+
+
+def _in_code(where: str, name: str, value: Value, put: Callable[[str], Spelling]) -> Toggle:
+    def spell(new: Value) -> Spelling:
+        return put(f'"{new}"' if isinstance(new, str) else str(new))
+
+    return Toggle(f"edit:{where}:{name}", f"{name} at {where}", settings.snake(name), value, spell)
 
 
 def _literals(scene: Scene) -> Iterator[Toggle]:
-    def spell(source: Source, node: ast.expr, value: Value) -> Spelling:
-        return source.replace(node, _code(value))
-
     for source in scene.sources:
-        given = sorted(
-            settings.named_values(source), key=lambda each: isinstance(source.parent(each[1]), ast.arguments)
-        )
-        for name, node, _ in given:
+        given = settings.named_values(source)
+        for name, node, _ in sorted(given, key=lambda each: isinstance(source.parent(each[1]), ast.arguments)):
             if name and (value := _value(node)) is not None:
-                where = scene.label(source, node)
-                yield Toggle(
-                    f"edit:{where}:{name}",
-                    f"{name} at {where}",
-                    settings.snake(name),
-                    value,
-                    functools.partial(spell, source, node),
-                )
+                yield _in_code(scene.label(source, node), name, value, functools.partial(source.replace, node))
 
 
 def _left_out(scene: Scene) -> Iterator[Toggle]:
     """Arguments that the job leaves at their defaults, where it calls a library that asks for much memory."""
-
-    def spell(source: Source, call: ast.Call, name: str, value: Value) -> Spelling:
-        return source.with_keyword(call, name, _code(value))
-
     sites = (part.site for part in scene.paper.parts if part.is_passing and part.site.library)
     lines = dict.fromkeys((scene.place_of(site), (site.library or "").partition("/")[0]) for site in sites)
     for place, package in list(lines)[:_CALLS]:
@@ -105,14 +87,8 @@ def _left_out(scene: Scene) -> Iterator[Toggle]:
             for call in source.at(place[1], ast.Call):
                 for name, default in _defaults(package, last_name(call)).items():
                     if not keyword(call, name):
-                        where = scene.label(source, call)
-                        yield Toggle(
-                            f"edit:{where}:{name}",
-                            f"{name} at {where}",
-                            name,
-                            default,
-                            functools.partial(spell, source, call, name),
-                        )
+                        put = functools.partial(source.with_keyword, call, name)
+                        yield _in_code(scene.label(source, call), name, default, put)
 
 
 @functools.cache
@@ -127,11 +103,7 @@ def _defaults(package: str, function: str) -> dict[str, Value]:
             own = (each for each in ast.walk(ast.parse(data)) if getattr(each, "name", None) == function)
             listed = next((node for each in own for node in ast.walk(each) if isinstance(node, ast.arguments)), None)
             if listed is not None:
-                pairs = [
-                    *zip(reversed(listed.args), reversed(listed.defaults), strict=False),
-                    *zip(listed.kwonlyargs, listed.kw_defaults, strict=True),
-                ]
-                return {each.arg: value for each, node in pairs if node and (value := _value(node)) is not None}
+                return {name: value for name, node in defaults_of(listed) if (value := _value(node)) is not None}
     return {}
 
 
@@ -139,7 +111,3 @@ def _value(node: ast.expr) -> Value | None:
     if isinstance(node, ast.Constant) and (type(node.value) is bool or str(node.value).startswith("cuda")):
         return node.value if isinstance(node.value, bool) else str(node.value)
     return "cuda" if last_name(node).lower() in ("device", "dev") and "cpu" not in ast.unparse(node) else None
-
-
-def _code(value: Value) -> str:
-    return f'"{value}"' if isinstance(value, str) else str(value)

@@ -206,11 +206,6 @@ def _deleted(scene: Scene, blocks: list[Live]) -> Lever | None:
 
     effect = Effect(lambda part: 0 if part.request.place in places and not part.state else 1, needed)
     where = scene.label(source, last)
-    step = Step(
-        "1",
-        f"Delete `{target.id}` after its last use, at {where}.",
-        effect,
-        source.insert_after(last, f"del {target.id}"),
-        0.02,
-    )
+    text = f"Delete `{target.id}` after its last use, at {where}."
+    step = Step("1", text, effect, source.insert_after(last, f"del {target.id}"), 0.02)
     return Lever(f"edit:{scene.label(source, made)}:del", [step], claims=(f"line:{line}",), risk=1)

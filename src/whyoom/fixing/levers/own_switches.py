@@ -26,20 +26,17 @@ _TILE = 0.3  # of a decoder's results that a tile leaves, at a guess
 
 def levers(scene: Scene) -> Iterator[Lever]:
     for toggle in toggles.of(scene):
+        turned_on = toggle.knob, f"turn on {toggle.label}", functools.partial(toggle.spell, True)
         if toggle.value is not True and _TO_HOST.fullmatch(toggle.name):
             yield from _on_host(scene, toggle, True if toggle.value is False else "cpu")
         elif toggle.value is True and _TO_CARD.fullmatch(toggle.name):
             yield from _on_host(scene, toggle, False)
         elif toggle.value is False and _RECOMPUTES.fullmatch(toggle.name):
-            yield from recomputing.by_switch(
-                scene, toggle.knob, f"turn on {toggle.label}", functools.partial(toggle.spell, True)
-            )
+            yield from recomputing.by_switch(scene, *turned_on)
         elif toggle.value is False and _NARROWS.fullmatch(toggle.name):
             yield from _narrowed(scene, toggle)
         elif toggle.value is False and toggle.name.endswith("reshard_after_forward"):
-            yield from sharding.resharded(
-                scene, toggle.knob, f"turn on {toggle.label}", functools.partial(toggle.spell, True)
-            )
+            yield from sharding.resharded(*turned_on)
     offers: dict[str, Offer] = {}
     for offer in sorted(scene.timeline.said(Offer), key=lambda each: len(each.name)):
         if not any(offer.method == each.method and offer.name.startswith(each.name) for each in offers.values()):

@@ -203,24 +203,15 @@ def _some_blocks(scene: Scene, blocks: list[Module]) -> Step:
 @where_spellable
 def _every(scene: Scene, kind: str, blocks: list[Module]) -> Lever | None:
     """Blocks that the job's own code has no name for, as in a model that an installed program makes."""
-    start = scene.job.argv[0]
     if kind.startswith(("torch.nn.modules.container", "__main__", ".")) or kind in " ".join(scene.job.argv):
         return None
-    if (
-        not scene.trains
-        or scene.shell_scripts
-        or start.endswith(".ipynb")
-        or any(each.reaches_outside for each in blocks)
-    ):
+    can_be_started = not (scene.shell_scripts or scene.job.argv[0].endswith(".ipynb"))
+    if not scene.trains or not can_be_started or any(each.reaches_outside for each in blocks):
         return None
     text = f"Recompute each {blocks[0].type} in backward, by starting the job through whyoom.remedies.recompute."
     step = _recomputed(scene, blocks, "1", text, [Recompute(kind)])
-    return Lever(
-        f"edit:checkpoint:{kind}",
-        [step._replace(cost=step.cost + 0.2)],
-        claims=tuple(each.path for each in blocks),
-        risk=1,
-    )
+    step = step._replace(cost=step.cost + 0.2)
+    return Lever(f"edit:checkpoint:{kind}", [step], claims=tuple(each.path for each in blocks), risk=1)
 
 
 @where_spellable

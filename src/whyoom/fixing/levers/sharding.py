@@ -22,7 +22,7 @@ def levers(scene: Scene) -> Iterator[Lever]:
         if _STAGE.fullmatch(setting.name):
             yield from _later_stage(scene, setting)
     if spelling := _fully_sharded(scene):
-        yield from resharded(scene, "edit:sharding_strategy", f"{_FREES} for {_KEEPS_GATHERED}", lambda: spelling)
+        yield from resharded("edit:sharding_strategy", f"{_FREES} for {_KEEPS_GATHERED}", lambda: spelling)
 
 
 @where_spellable
@@ -41,7 +41,7 @@ def _later_stage(scene: Scene, setting: Setting) -> Lever | None:
 
 
 @where_spellable
-def resharded(scene: Scene, knob: str, how: str, spell: Callable[[], Spelling]) -> Lever | None:
+def resharded(knob: str, how: str, spell: Callable[[], Spelling]) -> Lever | None:
     """FSDP gathers a layer's weights into a flat tensor, whose storage it then resizes."""
     text = f"Free each layer's gathered weights after its forward pass: {how}."
     effect = Effect(lambda part: 0.2 if part.site.op in ("empty", "resize_") and len(part.dims) == 1 else 1)

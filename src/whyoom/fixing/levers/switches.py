@@ -78,22 +78,16 @@ def _expandable(scene: Scene) -> Lever | None:
 
 @where_spellable
 def _without_copies(scene: Scene) -> Lever | None:
-    spelling: Spelling = []
-    made = _made_optimizers(scene, *_FOREACH)
-    for source, call in made:
-        spelling += source.with_keyword(
-            call, *(("fused", "True") if last_name(call) in _FUSED else ("foreach", "False"))
-        )
-    if not made:
+    if not (made := _made_optimizers(scene, *_FOREACH)):
         return None
-    name = last_name(made[0][1])
-    switch, value = ("fused", "True") if name in _FUSED else ("foreach", "False")
+    switches = [("fused", "True") if last_name(call) in _FUSED else ("foreach", "False") for _, call in made]
+    spelling = [
+        edit for (source, call), each in zip(made, switches, strict=True) for edit in source.with_keyword(call, *each)
+    ]
+    name, (switch, value) = last_name(made[0][1]), switches[0]
     text = f"Give {name} {switch}={value}, so that a step makes no copy of the whole model."
-    return Lever(
-        f"{name}.{switch}",
-        [Step(value, text, Effect(lambda part: not _is_a_copy(part)), spelling)],
-        claims=("optimizer",),
-    )
+    step = Step(value, text, Effect(lambda part: not _is_a_copy(part)), spelling)
+    return Lever(f"{name}.{switch}", [step], claims=("optimizer",))
 
 
 @where_spellable
@@ -129,10 +123,4 @@ def _autocast(scene: Scene) -> Lever | None:
         return None
     spelling = source.importing("torch") + source.put_under(statement, 'with torch.autocast("cuda", torch.bfloat16):')
     text = f"Run {scene.label(source, statement)} in bfloat16, under autocast."
-    return Lever(
-        "autocast:all",
-        [Step("bfloat16", text, effect, spelling, 2.2)],
-        changes_results=True,
-        claims=("precision",),
-        risk=2,
-    )
+    return Lever("autocast:all", [Step("bfloat16", text, effect, spelling, 2.2)], True, claims=("precision",), risk=2)
