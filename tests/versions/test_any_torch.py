@@ -53,6 +53,7 @@ def test_large_weights_are_made_sliced_trained_saved_and_loaded(tmp_path):
         optimizer.step()
         torch.save([model.state_dict(), optimizer.state_dict()], "last.pt")
         model.load_state_dict(torch.load("last.pt")[0])
+        assert torch.nn.DataParallel(model)(torch.zeros(2, 4096)).is_cuda
         assert model.cpu().weight.detach().numpy().shape == (4096, 4096)
     """
     run = simulate(tmp_path, script, "--gpu", "t4")

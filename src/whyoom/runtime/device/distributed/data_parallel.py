@@ -1,6 +1,5 @@
 """Copies between the cards of one process, which `nn.DataParallel` rests on. PyTorch compiles these for CUDA only."""
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,7 +46,7 @@ def _scatter(tensor: Tensor, indices: Sequence[int], sizes: Any, dim: int, strea
     chunks = tensor.chunk(len(indices), dim) if sizes is None else tensor.split_with_sizes(list(sizes), dim)
     parts = []
     for chunk, index, stream in zip(chunks, indices, streams or [None] * len(indices), strict=False):
-        with stream or contextlib.nullcontext():
+        with torch.cuda.stream(stream):
             parts.append(chunk.to(torch.device("cuda", index), non_blocking=True))
     return parts
 
