@@ -223,3 +223,25 @@ def test_a_model_with_a_scripted_part_can_be_compiled(tmp_path):
     """
     run = simulate(tmp_path, script)
     assert run.json["verdict"] == "fits" and "torch.Size([4, 2])" in run.stdout, run
+
+
+def test_a_batch_repeats_alike_items_unless_their_values_decide_a_size(tmp_path):
+    script = """
+        import torch
+
+        class Pictures(torch.utils.data.Dataset):
+            def __len__(self):
+                return 40_003
+
+            def __getitem__(self, index):
+                return torch.zeros(1 << 19), index
+
+        for is_even in (True, False):
+            model = torch.nn.Linear(1 << 19, 1).cuda()
+            for pictures, indices in torch.utils.data.DataLoader(Pictures(), 8, num_workers=1):
+                copies = 16 if is_even else 16 + int(indices[0]) // 8 % 3
+                model(pictures.cuda().repeat(copies, 1)).sum().backward()
+            print("last", len(pictures), indices.tolist())
+    """
+    run = simulate(tmp_path, script)
+    assert re.findall("last (.*)", run.stdout) == ["3 [40000, 40001, 40000]", "3 [40000, 40001, 40002]"], run

@@ -128,6 +128,7 @@ class Leaper:
         for path, place in watch.places(frame).items():
             if path in leap.pace.rates and isinstance(place.thing, _BaseDataLoaderIter):
                 is_due |= loaders.rehearse(place.thing, repeats * max(1, run.to_come // (1 + place.value)), run.where)
+                loaders.thin_if_even(place.thing, run.history.heights)
         return is_due
 
     def _leap_in_step(self, watch: Watch, paces: list[Pace], frame: FrameType) -> None:

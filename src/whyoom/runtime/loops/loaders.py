@@ -13,13 +13,14 @@ from typing import Any
 
 from torch.utils.data import TensorDataset, dataloader
 
-from whyoom.runtime.loops import columns, draws, gauge, prefetch, reaching, sizes, turning
+from whyoom.runtime.loops import columns, draws, gauge, prefetch, reaching, sizes, thinning, turning
 from whyoom.runtime.loops.lanes import now
 from whyoom.runtime.process import patches, session
 
 # Loading is counted in units of about a microsecond, from an item's calls and bytes, so that a run repeats exactly.
 _WHOLE, _SAMPLE = 1_500_000, 50_000  # where sizes differ, and where none has so far
 _FEW_ITEMS, _FIRST = 128, 6  # a data set that is loaded whole at any cost; items that show what one costs
+_DEAR_BATCH = 10_000
 _INDICES = 1_000_000  # that are planned at once, since a sampler may be endless
 
 Shape = tuple[int, ...]  # an item's bytes, then the dimensions of its arrays
@@ -33,7 +34,7 @@ class _Data:
         self.shapes: dict[Any, Shape] = {}
         self.kept: dict[Any, Any] = {}  # the largest in each dimension, which augmentation may not make again
         self.records: list[float] = []  # the scores of the largest batches that were run
-        self.stage = -1
+        self.stage, self.cost = -1, 0.0
         self.is_drawn = self.is_listed = False  # whether sizes are random; whether a table of its own shows them
         self._most: list[tuple[int, Any]] = []
 
@@ -43,7 +44,7 @@ class _Data:
             load(0)
         reaching.begin()
         first = [load(at * self.length // _FIRST) for at in range(_FIRST)]
-        cost = 10 + reaching.harvest()[0] / _FIRST / 2 + sum(each[0] for each in first) / _FIRST / 1000
+        self.cost = 10 + reaching.harvest()[0] / _FIRST / 2 + sum(each[0] for each in first) / _FIRST / 1000
         self.is_drawn = len({first[0], *(load(0) for _ in range(3))}) > 1
         draws.here.is_high = self.is_drawn
         try:
@@ -51,7 +52,7 @@ class _Data:
             listed = [load(index) for index in (*special, *columns.largest(dataset))]
             self.is_listed = max(listed, default=(0,)) > max(first)
             is_varied = self.is_drawn or len(set(self.shapes.values())) > 1
-            count = int((_WHOLE if is_varied else _SAMPLE) / cost) + 8
+            count = int((_WHOLE if is_varied else _SAMPLE) / self.cost) + 8
             count = self.length if self.length <= _FEW_ITEMS and not self.is_drawn else min(count, self.length)
             for index in random.Random(0).sample(range(self.length), count):
                 load(index)
@@ -97,6 +98,7 @@ def install() -> None:
     patches.around(dataloader._BaseDataLoaderIter, "__init__")(_reset)
     if not session.settings.full:
         prefetch.install()
+        thinning.install()
 
 
 def left(loader: Any) -> int | None:
@@ -131,6 +133,16 @@ def rehearse(loader: Any, passes: int, where: str) -> bool:
         elif data and len(data.shapes) < data.length:
             session.note("Not every item of a data set was loaded. Those that were had one shape.")
     return bool(plan.due)
+
+
+def thin_if_even(loader: Any, heights: list[int]) -> None:
+    """`heights` are those of the steps so far, which differ if a size follows from a batch's values."""
+    data, rows = _data_of(loader._dataset), getattr(loader._index_sampler, "batch_size", None) or 0
+    if not data or session.settings.spared:  # a job that is run again, since it failed, gets its own batches
+        return
+    is_even = len(set(data.shapes.values())) == 1 and len(heights) > 1 and len(set(heights)) == 1
+    if is_even and data.cost * rows > _DEAR_BATCH:
+        thinning.allow(loader)
 
 
 def _reset(real: Callable[..., None], loader: Any, *args: Any, **kwargs: Any) -> None:
