@@ -245,3 +245,30 @@ def test_a_batch_repeats_alike_items_unless_their_values_decide_a_size(tmp_path)
     """
     run = simulate(tmp_path, script)
     assert re.findall("last (.*)", run.stdout) == ["3 [40000, 40001, 40000]", "3 [40000, 40001, 40002]"], run
+
+
+def test_a_scan_lengthens_all_its_results_in_each_of_its_uses(tmp_path):
+    script = """
+        import torch
+
+        layer = torch.nn.Linear(1024, 1024).cuda()
+
+        def scan(count, steps):
+            state = torch.ones(512, 1024, device="cuda")
+            outputs = [{"states": state[None]} for _ in range(count)]
+            for _ in range(steps - 1):
+                for _ in range(20):
+                    state = layer(state).tanh()
+                for each in outputs:
+                    each["states"] = torch.cat([each["states"], state[None]])
+            return [len(each["states"]) for each in outputs]
+
+        with torch.no_grad():
+            for step in range(20):
+                lengths = scan(1, 64) + scan(2, 64)
+                assert lengths == [64] * 3, lengths
+    """
+    run = simulate(tmp_path, script)
+    assert run.json["verdict"] == "fits" and "runs again" not in run.stderr and "Ran " in " ".join(run.json["notes"]), (
+        run
+    )

@@ -15,6 +15,7 @@ from whyoom.runtime.loops.survey import Kind, Path, Place, Survey
 from whyoom.runtime.observe import tally
 
 _WORTH_NOTICE = 32 * 1024  # a rise that comes only now and then
+_FEW = 8
 
 
 class Watch:
@@ -24,6 +25,9 @@ class Watch:
         self.rhythm, self._growth, self._survey, self._iterator = rhythm, growth, survey, iterator
         self._values, self._tops = survey.values, survey.tops
         self._lanes: set[Lane] = set()  # whose operands it has seen
+        self._stale = set(survey.tops)  # they moved in an earlier run, and this one has not met them yet
+        for path in [path for path, value in survey.values.items() if path[1] is Kind.LENGTH and value <= _FEW]:
+            del survey.values[path]  # a list of results may have had another length then, without being one that grows
         self._mark: Mark | None = None
         self._highest = self._fed = self._skipped = 0
         self.last_began = 0  # the turn in which the last real iteration did
@@ -52,6 +56,8 @@ class Watch:
         is_whole = self._survey.whole_looks > 0
         is_narrow = self.is_ordinary and not is_whole and all(self.rhythm.is_familiar(each) for each in events)
         places = self._survey.look(frame, self._iterator, is_whole=is_whole, is_narrow=is_narrow)
+        met = self._stale & places.keys()
+        is_odd, self._stale = is_odd or bool(met), self._stale - met
         moves = self._moves(places, touched, events)
         self._survey.whole_looks -= self._survey.whole_looks > 0
         self.has_risen = has_risen and not any(isinstance(each, Lane) and each.is_paced for each in events)
