@@ -87,5 +87,5 @@ def _processor_time() -> float:
     total = 0.0
     for process in (root, *root.children(recursive=True)):
         with contextlib.suppress(psutil.Error):
-            total += sum(process.cpu_times()[:2])
+            total += sum(process.cpu_times()[:4])  # with its children that have ended, as each epoch's workers do
     return total
