@@ -87,7 +87,8 @@ def test_batches_that_would_wait_are_counted_and_not_made(tmp_path):
             made.value += 1
             return torch.tensor(indices), torch.empty(1 << 20)
 
-        loader = torch.utils.data.DataLoader(range(100), 2, num_workers=3, prefetch_factor=4, collate_fn=collate)
+        options = {"num_workers": 3, "prefetch_factor": 4, "multiprocessing_context": "fork"}
+        loader = torch.utils.data.DataLoader(range(100), 2, collate_fn=collate, **options)
         batches = iter(loader)
         print("first", next(batches)[0].tolist(), made.value)
         print("rest", [index for indices, _ in batches for index in indices.tolist()] == list(range(2, 100)))
@@ -95,3 +96,14 @@ def test_batches_that_would_wait_are_counted_and_not_made(tmp_path):
     run = simulate(tmp_path, script)
     assert "first [0, 1] 1\n" in run.stdout and "rest True" in run.stdout, run
     assert lines_of(run)["the batches that a loader's workers hold ready"] == 3 * (4 + 1) * (4 * MIB + 16), run
+
+
+def test_a_large_model_is_built_by_a_python_without_memory_files(tmp_path):
+    script = """
+        import os, torch
+        vars(os).pop("memfd_create", None)
+        print("mean", round(float(torch.nn.Linear(4096, 4096).weight.abs().mean().item() * 128), 1))
+        torch.ones(1).cuda()
+    """
+    run = simulate(tmp_path, script)
+    assert run.json["verdict"] == "fits" and "mean 1.0" in run.stdout, run

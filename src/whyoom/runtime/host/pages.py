@@ -41,7 +41,8 @@ class Ring(Reservation):
 
 
 def _memory_file() -> IO[bytes]:
-    return open(os.memfd_create("whyoom"), "wb") if _LINUX else tempfile.TemporaryFile()
+    """Conda's Pythons are built without `memfd_create`."""
+    return open(os.memfd_create("whyoom"), "wb") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
 class Tile:
