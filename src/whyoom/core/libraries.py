@@ -8,7 +8,7 @@ Topic = Literal[
     "downloads",  # () marks the library's downloads, in every process of a simulation
     "uploads",  # () keeps the library from publishing, in every process of a simulation
     "weights",  # () lets it load a model without the weights, in those processes too
-    "pictures",  # () spares this machine the drawing that a GPU would do, in those processes too
+    "chores",  # () spares this machine slow host work that decides no size, in those processes too
     "phases",  # () marks its phases, in a process that uses the GPU
     "arrays",  # () counts the host arrays that it makes unseen, in a process with NumPy
     "kernels",  # (name) gives a host kernel for a compiled function that sizes tensors and runs only on CUDA, or None

@@ -22,14 +22,15 @@ def load(topic: Topic) -> None:
             import whyoom.integrations.huggingface_hub.weights
             import whyoom.integrations.transformers.weights
             from whyoom.integrations import diffusers, peft, safetensors, timm
-        case "pictures":
-            import whyoom.integrations.mujoco
+        case "chores":
+            from whyoom.integrations import lerobot, mujoco
         case "phases":
             import whyoom.integrations.pearl
             import whyoom.integrations.rllib
             import whyoom.integrations.sb3.phases
         case "arrays":
             import whyoom.integrations.sb3.arrays
+            import whyoom.integrations.tianshou.arrays
         case "kernels":
             import whyoom.integrations.mmcv
         case "sizes":
@@ -38,7 +39,7 @@ def load(topic: Topic) -> None:
             import whyoom.integrations.pearl.advice
             import whyoom.integrations.rllib.advice
             import whyoom.integrations.sb3.advice
-            import whyoom.integrations.tianshou
+            import whyoom.integrations.tianshou.advice
             import whyoom.integrations.torchrl
             import whyoom.integrations.transformers.advice
         case "levers" | "defaults":

@@ -12,7 +12,7 @@ from whyoom.runtime.process.imports import after_import
 _FIRST, _EVERY = 8, 100  # of the pictures of each size, those that are drawn
 
 
-@libraries.register("pictures")
+@libraries.register("chores")
 def install() -> None:
     after_import("mujoco", _draw_few)
 

@@ -62,7 +62,7 @@ def _prepare_simulation(settings: Settings) -> None:
     cuda_build.install()
     guarded.install()
     nvml.install()
-    libraries.install("pictures")
+    libraries.install("chores")
     loops.prepare()
     device.hide_real_driver()
     if settings.world:

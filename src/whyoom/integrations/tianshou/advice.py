@@ -1,7 +1,4 @@
-"""Tianshou.
-
-Its buffers are NumPy arrays, with no form on disk.
-"""
+"""Its buffers are NumPy arrays, with no form on disk."""
 
 from whyoom.analysis.host_memory import advice
 from whyoom.analysis.host_memory.use import Line
