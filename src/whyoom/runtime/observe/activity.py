@@ -20,7 +20,9 @@ class Activity(threading.local):
     in_backward = False  # also while it recomputes a checkpoint
 
     def __init__(self) -> None:
-        """Autograd has a thread for each card, which runs Python only inside a backward pass."""
+        # For each module call under way, the user's line that led to it, once that is known.
+        self.callers: list[tuple[int, int] | None] = []
+        # Autograd has a thread for each card, which runs Python only inside a backward pass.
         if torch_compat.in_backward():
             self.in_backward, self.phase = True, "backward"
 

@@ -80,7 +80,8 @@ def _tracking(call: Callable[..., Any]) -> Callable[..., Any]:
                 _name_moved()
             _mark_pass(True, None if activity.in_backward else _observer.begins(self))
         activity.module = name = _names.get(id(self)) or _name_newcomer(self, outer)
-        result = None
+        result, callers = None, activity.callers
+        callers.append(None)
         try:
             _observer.enters(args)
             result = call(self, *args, **kwargs)
@@ -88,12 +89,16 @@ def _tracking(call: Callable[..., Any]) -> Callable[..., Any]:
                 _observer.returned(self, name, args, kwargs, result)
             return result
         finally:
+            callers.pop()
             _observer.leaves(outer, result)
             activity.module = outer
             if outer is None:
                 _mark_pass(False)
 
     return tracked
+
+
+CALL = _tracking(print).__code__
 
 
 def _mark_pass(begins: bool, owner: str | None = None) -> None:

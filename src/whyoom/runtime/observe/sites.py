@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from whyoom.core.capture.events import Origin
+from whyoom.runtime.observe import modules
 from whyoom.runtime.observe.activity import ModuleName, activity
 from whyoom.runtime.observe.labels import Form, Label, Tables, phase_of
 from whyoom.runtime.process import frames, session
@@ -79,16 +80,36 @@ def here() -> Place:
             return place
         if caller is not None:
             return caller
-    user, library = frames.innermost(sys._getframe(2))
-    key = (user and id(user.f_code), user and user.f_lasti, library and id(library.f_code),
-           library and library.f_lasti, module)  # fmt: skip
+    key = _lines(sys._getframe(2)), module
     if key not in _places:
+        user, library = frames.innermost(sys._getframe(2))
         _code_in_keys.extend(frame.f_code for frame in (user, library) if frame)
         _places[key] = Place(*Line.of(user, library), module, {})
     place = _places[key]
     if (upto := next_node_number()) != _forward.unclaimed:
         _claim_nodes(place, upto)
     return place
+
+
+def _lines(frame: FrameType | None) -> tuple[object, object]:
+    """Stands for `frames.innermost`. A library's model is called through many frames, which are walked only once."""
+    user, library, callers, passed, owners = (0, 0), None, activity.callers, 0, frames.owners
+    while frame is not None:
+        code = frame.f_code
+        if (owner := owners[code.co_filename]) == frames.USER:
+            user = id(code), frame.f_lasti
+            break
+        if owner == frames.LIBRARY:
+            library = library or (id(code), frame.f_lasti)
+        elif code is modules.CALL and passed < len(callers):
+            passed += 1
+            if library and (known := callers[-passed]):
+                user = known
+                break
+        frame = frame.f_back
+    if passed:
+        callers[-passed:] = [user] * passed
+    return user, library
 
 
 @contextmanager
