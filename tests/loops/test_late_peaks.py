@@ -149,3 +149,68 @@ def test_an_engine_that_validates_with_its_own_loop_leaps_epochs_and_is_not_stop
     run = simulate(tmp_path, script, "--gpu", "t4", env={"PYTHONPATH": library})
     assert run.json["verdict"] == "fits" and "ended in epoch 500" in run.stdout, run
     assert run.stdout.count("EPOCH") < 50
+
+
+def test_a_goal_that_a_trainer_asks_about_does_not_end_training(tmp_path):
+    (library := tmp_path / "site-packages").mkdir()
+    (library / "trainer.py").write_text(
+        "def fit(step, epochs, is_solved):\n"
+        "    epoch, solved = 0, False\n"
+        "    while epoch < epochs and not solved:\n"
+        "        solved, epoch = is_solved(step(epoch)), epoch + 1\n"
+    )
+    script = """
+        import torch, trainer
+        net = torch.nn.Linear(4096, 4096).cuda()
+        def step(epoch):
+            loss = net(torch.empty(2_000_000 if epoch > 7 else 1024, 4096, device="cuda")).sum()
+            loss.backward()
+            return loss.item()
+        trainer.fit(step, 10, lambda score: score > 1e9)
+    """
+    assert simulate(tmp_path, script, "--gpu", "t4", env={"PYTHONPATH": library}).json["verdict"] == "oom"
+
+
+@pytest.mark.slow
+def test_a_search_of_a_tree_neither_holds_up_a_leap_nor_is_a_doubt(tmp_path):
+    script = """
+        import random, torch
+        net, size = torch.nn.Linear(8, 8).cuda(), 1024
+        tree = [size / 2 ** (node.bit_length() - 1) for node in range(2 * size)]
+        def draw(mass):
+            node = 1
+            while node < size:
+                node, mass = (2 * node, mass) if tree[2 * node] > mass else (2 * node + 1, mass - tree[2 * node])
+            assert 0 <= node - size < size
+            return tree[node]
+        for step in range(1_000_000):
+            weights = [draw(random.uniform(0, size - 1)) for _ in range(32)]
+            net(torch.empty(len(weights), 8, device="cuda")).sum().backward()
+            print("STEP")
+    """
+    run = simulate(tmp_path, script, "--gpu", "t4")
+    assert (run.json["verdict"], run.json["doubts"]) == ("fits", []) and run.stdout.count("STEP") < 1000, run
+
+
+@pytest.mark.slow
+def test_a_loader_that_reads_ahead_is_not_leapt_past_its_end(tmp_path):
+    script = """
+        import torch
+        net = torch.nn.Sequential(*[torch.nn.Linear(8, 8) for _ in range(400)]).cuda()
+        loader = torch.utils.data.DataLoader([torch.ones(8)] * 16)
+        def ahead():
+            batches = iter(loader)
+            current = next(batches)
+            for following in batches:
+                yield current
+                current = following
+            yield current
+        for epoch in range(6):
+            losses = []
+            for batch in ahead():
+                net(batch.cuda()).sum().backward()
+                losses.append(0.5)
+            print("batches", len(losses))
+    """
+    run = simulate(tmp_path, script, "--gpu", "t4")
+    assert set(re.findall(r"batches (\d+)", run.stdout)) == {"16"} and "Ran " in run.stdout, run

@@ -66,3 +66,23 @@ def test_the_arithmetic_is_what_torch_counts_and_a_graph_counts_for_each_replay(
     run = simulate(tmp_path, LAYERS, "--gpu", "a100-80gb", "-o", "run.whyoom")
     counted = int(run.stdout.partition("flops ")[2].split()[0]) + 30 * 2 * 1024**3
     assert counted <= assemble.examine(reader.read(tmp_path / "run.whyoom")).timing.arithmetic < 1.03 * counted
+
+
+@pytest.mark.slow
+def test_the_minibatches_of_a_generator_with_epochs_are_not_taken_for_endless(tmp_path):
+    script = """
+        import torch
+        net = torch.nn.Sequential(*[torch.nn.Linear(8, 8) for _ in range(40)]).cuda()
+        def minibatches():
+            for epoch in range(12):
+                for start in range(16):
+                    yield torch.empty(8, 8, device="cuda")
+        steps = 0
+        for update in range(100):
+            for batch in minibatches():
+                net(batch).sum().backward()
+                steps += 1
+        print("steps", steps)
+    """
+    run = simulate(tmp_path, script)
+    assert f"steps {100 * 12 * 16}\n" in run.stdout and "Ran " in run.stdout, run

@@ -35,7 +35,9 @@ _gaps: dict[str, float] = {}
 
 def decide(key: str, natural: bool, kind: int, frame: FrameType) -> bool:
     if (decision := made.get(key)) is None:
-        decision = made[key] = _first(key, kind)
+        decision = made[key] = _first(key, frame)
+    if kind == guesses.SCORE and frames.owners[source.file_of(key)] == frames.USER:
+        guesses.controlled.update(decision.ways.assigns)
     if decision.ways.is_check or net.is_spared(key):
         decision.taken[natural] += 1
         return natural
@@ -86,13 +88,14 @@ def doubt_untaken() -> None:
             session.doubt("branch", text, where=source.where(key), next="Simulate a copy that takes the other.")
 
 
-def _first(key: str, kind: int) -> Decision:
+def _first(key: str, frame: FrameType) -> Decision:
     found, is_users = ways.of(key), frames.owners[source.file_of(key)] == frames.USER
-    if kind == guesses.SCORE and is_users:
-        guesses.controlled.update(found.assigns)
     decision = Decision(found)
     if found.is_check or {Way.FAILS, Way.LEAVES} & set(found.ways):
         return decision
+    is_asked = frame.f_back is not None and frames.owners[frame.f_back.f_code.co_filename] == frames.LIBRARY
+    if is_users and is_asked and ways.is_returned(key):
+        return decision  # a trainer asks whether the goal is reached, and would stop
     if is_users:
         decision.wanted = tuple(way for way in (True, False) if found.ways[way] is not Way.IDLES)
     elif found.is_order and found.ways == (Way.IDLES, Way.WORKS):  # a library's other branches are mostly checks

@@ -38,6 +38,7 @@ class Draw:
     is_quick: bool
     seen: int = 0  # in which turn
     extremes: list[Any] | None = None
+    depth: int = 0  # of the innermost loop that has seen to them
     stages: set[tuple[int, int]] = field(default_factory=set)  # for which they were due, each with its loop's depth
     due: deque[Any] = field(default_factory=deque)
 
@@ -80,8 +81,9 @@ def rehearse(since: int, latest: int, count: int) -> bool:
     """For the sites that were reached since a turn, and will be `count` times more. True while some are due."""
     from whyoom.runtime.loops import sizes
 
-    sites = [site for site in here.sites.values() if site.seen >= since]
+    sites = [site for site in here.sites.values() if site.seen >= since and site.depth <= len(now.loops)]
     for site in sites:
+        site.depth = len(now.loops)
         if site.extremes is None:
             results = [site.make() for _ in range(min(count, _MOST if site.is_quick else _MOST_OF_ARRAYS))]
             chosen = [each[0] if type(each) is list and len(each) == 1 else each for each in results]

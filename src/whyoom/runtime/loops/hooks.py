@@ -24,7 +24,8 @@ _IDLE_AFTER, _LOOK_AGAIN = 4, 16  # runs of a loop that did nothing on the GPU
 Begin = Callable[[str, bool, FrameType, Iterator[Any] | None], Loop]
 
 idle_runs: defaultdict[str, int] = defaultdict(int)
-tails: set[int] = set()  # lengths that slices keep of the ends of things
+# Lengths that slices keep of the ends of arrays or of lists, and the turn in which one last did.
+tails: dict[tuple[int, bool], int] = {}
 _begin: Begin | None = None
 _formula: Callable[[Any, Any, tuple[Any, ...]], None] | None = None
 
@@ -62,8 +63,8 @@ class Items:
             raise StopIteration
         return self._loop.next_item()
 
-    def __del__(self) -> None:
-        if not sys.is_finalizing():
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:  # `sys` may be gone by then
+        if not is_finalizing():
             self._loop.end()
 
 
@@ -118,10 +119,19 @@ def pair(key: str, apply: Callable[[Any, Any], Any], a: Any, b: Any) -> tuple[An
     return a, b
 
 
+def sliced(thing: Any, dimension: int | None) -> Any:
+    """For what `tail` is about to cut."""
+    if now.watching:
+        is_array = type(thing).__name__ in ("Tensor", "ndarray") and dimension is not None
+        sizes = thing.shape[dimension:] if is_array else (len(thing),) if type(thing) in (list, tuple, str) else ()
+        now.sliced = sizes[0] if sizes else 0, hasattr(type(thing), "shape")
+    return thing
+
+
 def tail(start: Any) -> Any:
-    """For the start of a slice. One that counts from the end is a limit on a length."""
-    if now.watching and type(start) is int and start < -8:
-        tails.add(-start)
+    """For the start of a slice. One that counts from the end, and cuts nothing yet, is a limit on a length."""
+    if now.watching and type(start) is int and -start > max(8, now.sliced[0] - 1):
+        tails[-start, now.sliced[1]] = now.turn
     return start
 
 

@@ -10,24 +10,31 @@ ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
 PERIODS = (operator.mod, operator.imod, operator.floordiv)
 _LANES = 6  # of one site
 _STAGES = 16  # of one formula
+_BUSY = 8  # changes within one iteration
 _FEW = 64  # elements of an array that stands for one counter
 
 
 class Lane:
     """One use of a site. A helper that compares steps with their limit, and then epochs with theirs, has two."""
 
-    __slots__ = ("apply", "args", "counts", "depth", "fired", "key", "seen", "side", "streak")
+    __slots__ = ("apply", "args", "counts", "depth", "fired", "flips", "key", "seen", "side", "streak")
 
     def __init__(self, key: str, apply: Callable[..., Any], args: list[Any], side: Any) -> None:
         self.key, self.apply, self.args, self.side = key, apply, args, side
         self.counts = {side: 1}
         self.streak = 0  # evaluations since the side changed
+        self.flips = 0  # changes of side, in the turn in which it was last evaluated
         self.depth = 0  # of the outermost loop that has planned a leap by it
         self.seen, self.fired = now.turn, -1  # the turns in which it was last evaluated, and last did something rare
 
     @property
     def is_formula(self) -> bool:
         return self.apply.__name__ == "<lambda>"
+
+    @property
+    def has_many_limits(self) -> bool:
+        """As where sizes are compared, and no counter."""
+        return len(now.lanes.get(self.key, ())) > 2
 
     @property
     def is_paced(self) -> bool:
@@ -38,6 +45,7 @@ class Lane:
 
     def take(self, side: Any, is_stage: bool) -> None:
         """`is_stage` if a side that it never had begins a new stage of the job."""
+        self.flips = self.flips * (self.seen == now.turn) + (side != self.side)
         if side != self.side:
             if side not in self.counts:
                 now.discover(counts=self.is_paced or type(self.args[0]) is not float)
@@ -92,6 +100,7 @@ class Now(threading.local):
         self.news = 0  # lanes and sides that were never seen before
         self.gains = 0  # times that the peak rose
         self.reads = self.decided = 0  # guesses, and branches on them
+        self.sliced = 0, False  # the length of the last thing that was, and whether it was an array
         self.on_news: Callable[[], None] | None = None
 
     @property
@@ -106,6 +115,15 @@ class Now(threading.local):
 
 
 now = Now()
+
+
+def touched_since(turn: int) -> list[Lane]:
+    """Not those that go both ways many times in one iteration, as in a search of a tree: they compare data."""
+    found = []
+    for site in now.lanes.values():
+        if len(site) < _LANES or site[-1].flips < _BUSY:  # the last takes all limits that have no lane
+            found += [each for each in site if each.seen >= turn and each.flips < _BUSY]
+    return found
 
 
 def number(value: Any) -> Any:
@@ -130,15 +148,20 @@ def _of_tensor(tensor: Any) -> int | None:
 
 
 def record(key: str, apply: Callable[..., Any], a: Any, b: Any) -> None:
+    lanes = now.lanes.get(key)
+    if lanes and lanes[-1].flips >= _BUSY and lanes[-1].seen == now.turn and len(lanes) in (1, _LANES):
+        return
     if (a := number(a)) is None or (b := number(b)) is None or (not b and apply in PERIODS):
         return
-    lanes = now.lanes.setdefault(key, [])
+    lanes = lanes or now.lanes.setdefault(key, [])
     for lane in lanes:
         if lane.args[1] == b:
             break
     else:
-        stale = [each for each in lanes if each.seen < now.turn and (each.args[0] == a or len(lanes) == _LANES)]
-        fresh = [each for each in lanes if each.seen < now.turn and sum(each.counts.values()) == 1]
+        idle = [each for each in lanes if each.seen < now.turn]
+        # A limit that ended its loop may be another in the next run, as the length of a generated text is.
+        stale = [each for each in idle if each.args[0] == a or len(lanes) == _LANES or each.fired == each.seen]
+        fresh = [each for each in idle if sum(each.counts.values()) == 1]
         if not (stale or fresh or len(lanes) == _LANES):
             lanes.append(Lane(key, apply, [a, b], apply in PERIODS or apply(a, b)))
             return now.discover() if len(lanes) == 1 else None
@@ -162,5 +185,8 @@ def record_formula(key: str, apply: Callable[..., Any], args: list[Any], result:
         lane.args = args
         lane.take(side, True)
     else:  # it looks up items, and no stages
+        pairs = zip(args, lane.args, strict=True)
+        goes_back = side is None and any(type(new) is type(old) is int and new < old for new, old in pairs)
+        lane.flips = lane.flips * (lane.seen == now.turn) + goes_back
         lane.args, lane.seen, lane.streak = args, now.turn, lane.streak + 1 if side == lane.side else 0
         lane.side = side

@@ -1,12 +1,13 @@
 """Takes a watched run from leap to leap, and tells the capture what that leaves unseen."""
 
+from itertools import filterfalse
 from types import FrameType
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from whyoom.core.capture import events
 from whyoom.core.units import format_size
-from whyoom.runtime.loops import draws, gauge, loaders, net, peers, planning, source, streams
+from whyoom.runtime.loops import draws, gauge, loaders, net, peers, planning, source, streams, ways
 from whyoom.runtime.loops.growth import Growth
 from whyoom.runtime.loops.lanes import Lane
 from whyoom.runtime.loops.net import FULL
@@ -39,7 +40,7 @@ class Leaper:
 
     def turn(self, watch: Watch, frame: FrameType, height: int) -> None:
         run, skipped = self._run, self._run.skipped
-        watch.measure(frame, run.index, run.level, height)
+        watch.measure(frame, run.index, run.level, height, is_heavy=run.is_heavy)
         if watch.calls and run.is_on_host:
             run.history.host_work = min(watch.calls // CALLS + 4, SAMPLE // 10)
         run.history.heights += [height] * watch.is_ordinary
@@ -48,7 +49,7 @@ class Leaper:
         if run.released_at is not None or (self._calm > 8 and self._calm % 8 and not run.is_in_step):
             self._vain += 1
             return
-        paces = run.history.rhythm.paces(2 if run.work > SAMPLE * run.ran else 3) if self._may_leap(watch) else []
+        paces = run.history.rhythm.paces(2 if run.is_heavy else 3) if self._may_leap(watch) else []
         if run.is_in_step:
             self._leap_in_step(watch, paces, frame)
         else:
@@ -82,8 +83,9 @@ class Leaper:
         elif run.is_ragged and (more := gauge.beyond_highest(heights, run.skipped)):
             text = "Shapes vary from step to step, so one that was skipped may need more than any that was seen."
             session.doubt("shapes-vary", text, where=run.where, bound=more, next=FULL)
-        for lane in self._stuck:
-            if frames.owners[source.file_of(lane.key)] == frames.USER and lane.fired < 0:
+        for lane in filterfalse(run.history.rhythm.wanders, self._stuck):
+            is_users = frames.owners[source.file_of(lane.key)] == frames.USER
+            if is_users and lane.fired < 0 and ways.Way.FAILS not in ways.of(lane.key.rstrip("+")).ways:
                 text = "This comparison waits for a counter that whyoom could not move, and was never seen to turn."
                 session.doubt("counter", text, where=source.where(lane.key), next=FULL)
 
@@ -127,7 +129,8 @@ class Leaper:
         is_due = draws.rehearse(leap.pace.windows[-1].start.turn, watch.last_began, leap.whole * repeats)
         for path, place in watch.places(frame).items():
             if path in leap.pace.rates and isinstance(place.thing, _BaseDataLoaderIter):
-                is_due |= loaders.rehearse(place.thing, repeats * max(1, run.to_come // (1 + place.value)), run.where)
+                taken, passes = int(-leap.pace.rates[path] / leap.pace.period), run.to_come // (1 + place.value)
+                is_due |= loaders.rehearse(place.thing, taken, repeats * max(1, passes), run.where)
                 loaders.thin_if_even(place.thing, run.history.heights)
         return is_due
 

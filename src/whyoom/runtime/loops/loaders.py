@@ -21,7 +21,7 @@ from whyoom.runtime.process import patches, session
 _WHOLE, _SAMPLE = 1_500_000, 50_000  # where sizes differ, and where none has so far
 _FEW_ITEMS, _FIRST = 128, 6  # a data set that is loaded whole at any cost; items that show what one costs
 _DEAR_BATCH = 10_000
-_INDICES = 1_000_000  # that are planned at once, since a sampler may be endless
+_INDICES, _PASSES = 1_000_000, 20  # that are planned at once, since a sampler may be endless
 
 Shape = tuple[int, ...]  # an item's bytes, then the dimensions of its arrays
 
@@ -84,7 +84,7 @@ class _Plan:
 
     def __init__(self) -> None:
         self.due: deque[tuple[Callable[[], Any], str]] = deque()
-        self.stage = -1
+        self.stage, self.depth = -1, 0  # the second, of the innermost loop that has seen to it
         self.running: tuple[str, int] | None = None  # the batch that was just given, and the peak before it
         self.worst: str | None = None
 
@@ -123,13 +123,16 @@ def _under_way(loader: Any) -> int:
     return getattr(loader, "_send_idx", 0) - getattr(loader, "_rcvd_idx", 0)
 
 
-def rehearse(loader: Any, passes: int, where: str) -> bool:
-    """True while batches that must be run are still due. The job will make about so many `passes` over the loader."""
+def rehearse(loader: Any, taken: int, passes: int, where: str) -> bool:
+    """True while batches that must be run are still due.
+
+    So many are `taken` in each iteration, and the job will make about so many `passes` over the loader.
+    """
     plan = _plans.setdefault(id(loader), _Plan())
-    if plan.stage != now.stage:
-        plan.stage = now.stage
+    if plan.stage != now.stage and plan.depth <= len(now.loops):
+        plan.stage, plan.depth = now.stage, len(now.loops)
         if (data := _data_of(loader._dataset)) and len(set(data.shapes.values())) > 1:
-            plan.due = deque(_largest_batches(loader, data, passes, where))
+            plan.due = deque(_largest_batches(loader, data, taken, passes, where))
         elif data and len(data.shapes) < data.length:
             session.note("Not every item of a data set was loaded. Those that were had one shape.")
     return bool(plan.due)
@@ -186,16 +189,20 @@ def _data_of(dataset: Any) -> _Data | None:
     return _known[key]
 
 
-def _largest_batches(loader: Any, data: _Data, passes: int, where: str) -> list[tuple[Callable[[], Any], str]]:
+def _largest_batches(
+    loader: Any, data: _Data, taken: int, passes: int, where: str
+) -> list[tuple[Callable[[], Any], str]]:
     batches: list[Any] = []
     for batch in loader._sampler_iter:
         batches.append(batch)
-        if len(batches) * (len(batch) if type(batch) is list else 1) >= _INDICES:
+        if len(batches) * (len(batch) if type(batch) is list else 1) >= min(_INDICES, _PASSES * data.length):
             break
     loader._sampler_iter = chain(batches, loader._sampler_iter)
     indices = [each if type(each) is list else [each] for each in batches]
     if not indices or not all(isinstance(each, int) or hasattr(each, "__index__") for each in indices[0]):
         return []
+    if not data.is_drawn and taken > 1 and indices[: 8 * taken] == 8 * indices[:taken]:
+        return []  # each iteration goes through all of them, as with an endless loader for validation
     usual = sorted(data.shapes.values())[len(data.shapes) // 2]
     shapes = [[data.shapes.get(operator.index(index), usual) for index in batch] for batch in indices]
     joined = [sum(each[0] for each in batch) for batch in shapes]

@@ -61,7 +61,8 @@ def skip_writes(key: str, open_files: set[str], work: int, *, matters: bool) -> 
 
 
 def install() -> None:
-    sys.addaudithook(_audit)
+    if not session.settings.full:  # a hook slows every `id` and every look at a frame
+        sys.addaudithook(_audit)
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:

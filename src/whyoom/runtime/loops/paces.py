@@ -13,6 +13,7 @@ Event = Any  # a lane that fires, the path of a length that changes, or LEVEL
 LEVEL = "level"  # what the card holds between iterations has risen
 _IRREGULAR, _NOISY = 5, 4  # windows that it takes to trust a mean
 _SURELY_SMALL = 1 << 20  # a rise that two windows may vouch for
+_JITTER = 4096  # bytes
 _LARGEST_COUNTER = 1e15  # beyond lie clocks and addresses
 
 
@@ -115,10 +116,13 @@ class Rhythm:
         self._unquiet = self._stage = self._first_stage = 0  # the last, of those whose rare events still count
         self._was_rare = False
         self._outline: object = None  # of an ordinary iteration
+        self._height = self._last_turn = 0
         self._learned: dict[tuple[int, ...], Pace | None] = {}
 
     def restart(self) -> None:
         """A new run, in which every counter may begin anew."""
+        if self._quiet and self._quiet[-1].end.turn == self._last_turn:
+            self._quiet.pop()  # in a run's last iteration, an iterator that reads ahead stands still
         for each in self.recurrences.values():
             each.last, each.is_current = None, False
 
@@ -131,10 +135,17 @@ class Rhythm:
                 each.last = None
 
     def add(
-        self, start: Mark, end: Mark, moves: dict[Path, Any], events: set[Event], height: int, is_odd: bool
+        self,
+        start: Mark,
+        end: Mark,
+        moves: dict[Path, Any],
+        events: set[Event],
+        chance: set[Event],
+        height: int,
+        is_odd: bool,
     ) -> bool:
         """A real iteration, whose `end` has no totals yet. True if it was ordinary."""
-        rare = {each for each in events - self._before if not self._recurrence(each).is_noise}
+        rare = {each for each in events - self._before - chance if not self._recurrence(each).is_noise}
         is_quiet = not is_odd and (not rare or self._unquiet > 12)
         is_after_rare, self._was_rare = self._was_rare, bool(rare)
         if is_after_rare and any(by * self._trends.get(path, 0) < -2 * abs(by) for path, by in moves.items()):
@@ -148,6 +159,7 @@ class Rhythm:
             self._times[path] += 1
             self._trends[path] = trend + (1 if by > 0 else -1)
         end.totals.update(self.totals)
+        self._last_turn = end.turn
         self._happened |= dict.fromkeys(events, end.turn)
         if is_quiet:
             self._quiet.append(Window(start, end, moves, frozenset(events), height))
@@ -182,26 +194,39 @@ class Rhythm:
     def has_reset(self, path: Path) -> bool:
         return _Reset(path) in self._happened
 
-    def is_idle(self, event: Event, pace: Pace) -> bool:
+    def wanders(self, lane: Lane) -> bool:
+        """Whether an operand goes down about as often as up, as no counter does."""
+        paths = [(lane, at) for at in range(len(lane.args))]
+        return any(self._times[each] > 8 and 3 * abs(self._trends[each]) < self._times[each] for each in paths)
+
+    def is_idle(self, event: Event, pace: Pace, *, in_any_run: bool) -> bool:
         """Whether it has come again in this stage, kept nothing, and brought no comparison nearer to its first turn."""
         each = self.recurrences.get(event)
-        if each is None or not (each.is_current and each.windows) or pace.rise or (last := each.windows[-1]).turns == 1:
+        if each is None or not (each.windows and (each.is_current or in_any_run)):
             return False
-        own = ((path[0], by) for path, by in last.moves.items() if path not in pace.rates and type(by) is int)
-        waits = any(isinstance(lane, Lane) and lane.fired < 0 and _comes_nearer(lane, by) for lane, by in own)
-        return not waits and last.end.level <= last.start.level and last.start.stage >= self._first_stage
+        if pace.rise or (last := each.windows[-1]).turns == 1:
+            return False
+        own = ((path, by) for path, by in last.moves.items() if path not in pace.rates and type(by) is int)
+        waits = any(by > 0 and _may_turn(*path) and not self.has_reset(path) for path, by in own)
+        return (
+            not waits
+            and last.end.level <= last.start.level + _JITTER * in_any_run
+            and last.start.stage >= self._first_stage
+        )
 
     def is_familiar(self, event: Event, times: int = 5) -> bool:
         return event in self.recurrences and self.recurrences[event].count >= times
 
     def _enter_stage(self, base: Pace) -> None:
         """If ordinary iterations are as they were, one visit to each rare event is enough for a new stage."""
-        outline = frozenset(path for path in base.rates if path[1] is Kind.LENGTH), base.rise, base.windows[-1].height
+        outline = frozenset(path for path in base.rates if path[1] is Kind.LENGTH), base.rise
+        height = base.windows[-1].height
         if self._stage != now.stage:
             for each in self.recurrences.values():
                 each.is_current = each.last is not None and each.last.stage == now.stage
-            self._first_stage = self._first_stage if outline == self._outline else now.stage
-        self._stage, self._outline = now.stage, outline
+            if outline != self._outline or not math.isclose(height, self._height, rel_tol=0.05):
+                self._first_stage = now.stage
+        self._stage, self._outline, self._height = now.stage, outline, height
 
     def _recurrence(self, event: Event) -> _Recurrence:
         return self.recurrences.get(event) or self.recurrences.setdefault(event, _Recurrence())
@@ -231,7 +256,8 @@ class Rhythm:
             return None
         pace = Pace(Fraction(sum(each.turns for each in windows), len(windows)), windows)
         is_settled, means = all(each.end.news == each.start.news for each in windows), {}
-        if not is_settled and last.end.level > last.start.level and not pace.rise:
+        is_costly = len(windows) == 2  # so the small changes that come with each batch's size are not waited out
+        if not is_settled and last.end.level > last.start.level + _JITTER * is_costly and not pace.rise:
             return None
         absorbs = pace.absorbs
         for path in set().union(*(each.moves for each in windows)):
@@ -243,7 +269,8 @@ class Rhythm:
             elif all(math.isclose(each, moves[0], rel_tol=1e-6) for each in moves):
                 pace.rates[path] = moves[0]
             elif not shorter and moves[-1] and type(moves[-1]) is int and self._times[path] < len(windows):
-                return None  # it has only just begun to move
+                if not (isinstance(path[0], Lane) and (path[0].has_many_limits or (is_costly and moves[-1] < -1))):
+                    return None  # it has only just begun to move
             elif not is_settled and moves[-1] and not moves[0] and (not shorter or path[1] is Kind.LENGTH):
                 return None
             elif all(type(each) is int and 0 < each < _LARGEST_COUNTER for each in moves):
@@ -303,8 +330,11 @@ def _adds(pace: Pace, shorter: list[Pace]) -> bool:
     return stops or matters or pace.rise / pace.period > 1.05 * max(each.rise / each.period for each in shorter)
 
 
-def _comes_nearer(lane: Lane, by: int) -> bool:
-    return by > 0 and (lane.is_formula or lane.apply in PERIODS or lane.args[0] < lane.args[1])
+def _may_turn(lane: Any, at: int) -> bool:
+    """For the first time, if this operand goes on rising."""
+    if not isinstance(lane, Lane) or lane.fired >= 0:
+        return False
+    return lane.is_formula or lane.apply in PERIODS or lane.args[at] < lane.args[1 - at]
 
 
 def _matters(path: Path) -> bool:

@@ -30,17 +30,24 @@ def plan(run: Standing, pace: Pace, places: dict[Path, Place], stuck: set[Lane],
     def is_passed(lane: Lane) -> bool:
         if lane in absorbs or lane in stuck:
             return True
-        if not is_longest or run.history.work < _PATIENT:
+        if run.history.work < _PATIENT * (1 if is_longest else 4):
             return False
-        return rhythm.is_idle(lane, pace) or (run.work > _VERY_PATIENT and rhythm.is_familiar(lane, 3))
+        is_idle = rhythm.is_idle(lane, pace, in_any_run=run.history.work > _VERY_PATIENT)
+        return is_idle or (run.work > _VERY_PATIENT and rhythm.is_familiar(lane, 3))
 
-    found = [*stops.of_places(pace, places), *stops.of_lanes(pace, is_passed)]
+    found = [*stops.of_places(pace, places, run.first_turn), *stops.of_lanes(pace, is_passed)]
     if (left := run.left()) is not None:
         ends = [max(0, int((left - 1) / pace.period))]
         found.append(Stop(ends[0]))
     else:
         ends = [each.windows for each in found if each.is_end and (not run.is_open or _is_own(run, each, pace))]
     run.has_bound = bool(ends) or (run.has_bound and pace.period == 1 and not run.is_open)
+    if ends:
+        run.history.ends_at = run.index + min(ends) * pace.period
+    elif run.history.ends_at and (abs(run.history.ends_at - run.index) < 4 or run.ran < 6):
+        return None  # an iterator that reads ahead has stopped moving
+    elif run.history.ends_at and run.outer is not None and run.iterator is not None and run.work < _VERY_PATIENT:
+        return None  # a generator's passes are seldom endless inside another loop
     if run.is_open and not ends:
         doubt_length(run, pace.rise / pace.period)
         return None

@@ -65,7 +65,7 @@ class Rewriter(ast.NodeTransformer):
         self._loops += 1
         self.generic_visit(node)
         self._loops -= 1
-        if any(isinstance(each, ast.Yield) for each in inside):  # whoever draws from it moves it
+        if any(isinstance(each, ast.Yield | ast.YieldFrom) for each in inside):  # whoever draws from it moves it
             return node
         if isinstance(node, ast.For):
             node.iter = _call("over", node.iter, key, has_exits, node.iter)
@@ -114,13 +114,15 @@ class Rewriter(ast.NodeTransformer):
         return _call("watch", node, source.key(self._file, node), apply, (), *map(self.visit, (node.left, node.right)))
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        return self._formula(node) if isinstance(node.ctx, ast.Load) else self.generic_visit(node)
-
-    def visit_Slice(self, node: ast.Slice) -> ast.AST:
-        self.generic_visit(node)
-        if node.lower and not node.upper:
-            node.lower = _call("tail", node.lower, node.lower)
-        return node
+        whole = self._formula(node) if isinstance(node.ctx, ast.Load) else self.generic_visit(node)
+        parts = getattr(node.slice, "elts", [node.slice])
+        marks = [each.value for each in parts if isinstance(each, ast.Constant)]
+        for at, each in enumerate(parts):
+            if isinstance(each, ast.Slice) and each.lower and not each.upper:
+                dimension = None if None in marks else at - len(parts) if ... in marks and at else at
+                node.value = _call("sliced", node.value, node.value, dimension)
+                each.lower = _call("tail", each.lower, each.lower)
+        return whole
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         name, key = source.last_name(node.func), source.key(self._file, node)

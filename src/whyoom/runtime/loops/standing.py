@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from fractions import Fraction
 from itertools import pairwise
 from typing import Any
 
@@ -35,6 +36,7 @@ class History:
     host_work: int = 4  # of one iteration
     in_vain: int = 0  # iterations of a run on the host that was watched and never leapt, as one that fills a batch is
     longest: int = 0  # of the runs that a guess may have ended
+    ends_at: Fraction | None = None  # the iteration, as last estimated
     grows: bool | None = None  # when it is kept going
     has_leapt: bool = False
     is_left_alone: bool = False
@@ -57,6 +59,7 @@ class Standing:
         self.has_guessed_exit = self.has_bound = self.has_requests = self.draws_passes = self.is_cut_short = False
         self.released_at: int | None = None  # from this iteration on it is being ended
         self._passes, self._updates, self._batches = gauge.tally.passes, gauge.tally.updates, gauge.tally.batches
+        self.first_turn = now.turn
         self._collectives = collectives.made
         self._reads, self._decided, self._fed = now.reads, now.decided, draws.here.fed
 
@@ -67,6 +70,10 @@ class Standing:
     @property
     def ran(self) -> int:
         return self.index - self.skipped
+
+    @property
+    def is_heavy(self) -> bool:
+        return self.work > SAMPLE * self.ran
 
     @property
     def has_passes(self) -> bool:

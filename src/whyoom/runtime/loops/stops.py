@@ -32,7 +32,7 @@ _meetings: dict[tuple[Lane, Lane], int] = {}
 _standouts: dict[tuple[int, int], list[int]] = {}
 
 
-def of_places(pace: Pace, places: dict[Path, Place]) -> Iterator[Stop]:
+def of_places(pace: Pace, places: dict[Path, Place], first_turn: int) -> Iterator[Stop]:
     for path, rate in pace.rates.items():
         if (place := places.get(path)) is None:
             continue
@@ -43,7 +43,7 @@ def of_places(pace: Pace, places: dict[Path, Place]) -> Iterator[Stop]:
             yield Stop(0)
         if place.kind is Kind.LEFT and isinstance(place.thing, survey.SEQUENCES) and place.value:
             yield from (Stop(int(ahead // -rate)) for ahead in _items_ahead(place.thing)[:1])
-        elif rate > 0 and (limit := _limit(place)) is not None:
+        elif rate > 0 and (limit := _limit(place, first_turn)) is not None:
             yield Stop(int((limit - place.value) // rate), is_end=type(place.thing) is islice)
 
 
@@ -132,7 +132,7 @@ def _moving(pace: Pace) -> set[Lane]:
     return {path[0] for path in pace.rates if isinstance(path[0], Lane)}
 
 
-def _limit(place: Place) -> int | None:
+def _limit(place: Place, first_turn: int) -> int | None:
     if place.kind is Kind.COUNT and type(place.thing) is cycle:
         saved = gc.get_referents(place.thing)[-1]
         return min((at for at in (*sizes.standouts(saved), len(saved) - 1) if at >= place.value), default=None)
@@ -141,7 +141,8 @@ def _limit(place: Place) -> int | None:
         return survey.word(place.thing, 2).value - 1 if is_cut else None
     if place.kind not in (Kind.LENGTH, Kind.DIMENSION):
         return None
-    limits = [each for each in hooks.tails if each >= place.value]
+    tails = (each for each, turn in hooks.tails.items() if turn > first_turn)
+    limits = [size for size, of_array in tails if size >= place.value and of_array == (place.kind is Kind.DIMENSION)]
     if place.kind is Kind.LENGTH and isinstance(place.thing, deque) and place.thing.maxlen:
         limits.append(place.thing.maxlen)
     elif place.kind is Kind.LENGTH and len(place.thing) > place.value:

@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Any
 
 from whyoom.runtime.device import meter
-from whyoom.runtime.loops import draws, gauge, moving, reaching
+from whyoom.runtime.loops import draws, gauge, lanes, moving, reaching
 from whyoom.runtime.loops.growth import Growth
 from whyoom.runtime.loops.lanes import Lane, now
 from whyoom.runtime.loops.paces import LEVEL, Event, Mark, Pace, Rhythm
@@ -40,18 +40,19 @@ class Watch:
         self.first_block = meter.mark()
         rhythm.restart()
 
-    def measure(self, frame: FrameType, index: int, level: int, height: int) -> None:
-        """Between two iterations."""
+    def measure(self, frame: FrameType, index: int, level: int, height: int, *, is_heavy: bool) -> None:
+        """Between two iterations. In a heavy one some comparison always chances to turn, and only counters matter."""
         (self.calls, has_swapped), start = reaching.harvest(), self._mark
         now.news += has_swapped
-        touched = [lane for each in now.lanes.values() for lane in each if start and lane.seen >= start.turn]
+        touched = lanes.touched_since(start.turn) if start else []
         events: set[Event] = {lane for lane in touched if start and lane.fired >= start.turn}
         is_news = start is not None and start.news != now.news
         is_rare = not all(self.rhythm.is_familiar(each, 2) for each in events)
         has_risen = start is not None and level > self._highest + _WORTH_NOTICE
         if is_news or is_rare or (has_risen and not self._survey.is_growing):
             self._survey.whole_looks = max(self._survey.whole_looks, 1 + is_news)
-        is_odd = draws.here.fed != self._fed or any(lane not in self._lanes for lane in touched)
+        chance: set[Event] = {lane for lane in touched if not lane.is_paced} if is_heavy else set()
+        is_odd = draws.here.fed != self._fed or any(lane not in self._lanes and lane not in chance for lane in touched)
         self._lanes.update(touched)
         is_whole = self._survey.whole_looks > 0
         is_narrow = self.is_ordinary and not is_whole and all(self.rhythm.is_familiar(each) for each in events)
@@ -60,6 +61,7 @@ class Watch:
         is_odd, self._stale = is_odd or bool(met), self._stale - met
         moves = self._moves(places, touched, events)
         self._survey.whole_looks -= self._survey.whole_looks > 0
+        chance.update(each for each in events if is_heavy and type(each) is tuple)
         self.has_risen = has_risen and not any(isinstance(each, Lane) and each.is_paced for each in events)
         events |= {LEVEL} if has_risen else set()
         self._highest = level if has_risen or not start else self._highest
@@ -69,7 +71,7 @@ class Watch:
         )
         if start:
             self.last_began = start.turn
-            self.is_ordinary = self.rhythm.add(start, end, moves, events, height, is_odd)
+            self.is_ordinary = self.rhythm.add(start, end, moves, events, chance, height, is_odd)
             self._skipping.follow(start, end)
         self._fed = draws.here.fed
         if not start or has_swapped:

@@ -52,6 +52,17 @@ def of(key: str) -> Ways:
     )
 
 
+@functools.cache
+def is_returned(key: str) -> bool:
+    """Whether this comparison is its function's whole result."""
+    file = source.file_of(key)
+    nodes = ast.walk(source.tree(file))
+    results = (
+        x.body if isinstance(x, ast.Lambda) else x.value for x in nodes if isinstance(x, ast.Lambda | ast.Return)
+    )
+    return any(each and source.key(file, each) == key for each in results)
+
+
 def is_order(node: ast.AST) -> bool:
     return isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)
 
