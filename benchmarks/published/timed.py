@@ -148,11 +148,12 @@ def kept(job):
     return dict(map(json.loads, path.read_text().splitlines())) if path.exists() else {}
 
 
-def measurements():
+def measurements(one_in=1):
     """Each row, with its calls and how often each is made. Delete the cache after a change to what is counted."""
     CACHE.mkdir(parents=True, exist_ok=True)
     by_job = defaultdict(list)
-    for row in (*timm(), *neusight(), *liger(), *series()):
+    sample = [row for row in timm() if zlib.adler32(row.case.partition(":")[0].encode()) % one_in == 0]
+    for row in (*series(), *neusight(), *liger(), *sample):
         by_job[row.job].append(row)
     for job, rows in by_job.items():
         missing = sorted({row.case for row in rows} - kept(job).keys(), key=lambda x: (x.endswith("train"), x))

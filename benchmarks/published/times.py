@@ -1,6 +1,6 @@
 """Set whyoom's times beside those published from real cards, on models that the constants were not fitted on.
 
-The tables are in shared/published beside the checkout. The first run simulates their jobs, in about 25 minutes.
+The tables are in shared/published beside the checkout. The first run simulates their jobs, in about 45 minutes.
 """
 
 import argparse
@@ -38,7 +38,9 @@ def order(name, found):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--left-out", action="store_true", help="fit anew without three cards, and report on those")
-    left_out, measurements = parser.parse_args().left_out, list(timed.measurements())
+    parser.add_argument("--one-in", type=int, default=1, metavar="N", help="take only one in so many of timm's models")
+    options = parser.parse_args()
+    left_out, measurements = options.left_out, list(timed.measurements(options.one_in))
     if left_out:
         constants = fit_times.fit([each for each in measurements if each[0].card not in timed.LEFT_OUT])
         costs.fitted = lambda: constants

@@ -96,7 +96,7 @@ class Device:
     capacity: int | None = None
     verdict: Verdict = "unknown"
     needed: int | None = None  # the capacity from which on the job always fits
-    uncertainty: int | None = None
+    uncertainty: int | None = None  # of the estimates, plus the doubts' bounds
     peak_allocated: int | None = None
     peak_reserved: int | None = None
     peak_total: int | None = None  # what nvidia-smi would show
@@ -105,7 +105,7 @@ class Device:
     processes: tuple[Process, ...] = ()
     by_role: ByRole | None = None
     peak_when: str | None = None  # "in the first PPO update, in backward"
-    batch_size: int | None = None  # where the shapes make it evident
+    batch_size: int | None = None  # where four fifths of the activations share an input's first dimension
     bytes_per_sample: int | None = None
     shares: tuple[Share, ...] = ()
     holders: tuple[Holder, ...] = ()  # the few largest
@@ -127,7 +127,7 @@ class Oom:
     where: str | None = None
     source: str | None = None  # the text of that line
     phase: str | None = None
-    step: int | None = None  # the optimizer step under way, counted from 1
+    step: int | None = None  # the optimizer step under way, counted from 1; in a forecast, the loop's
     forecast: bool = False  # it lies beyond what was run
     when: str | None = None  # "in the first PPO update, in backward"
 

@@ -16,6 +16,7 @@ from whyoom.report.time import Time
 Launches = list[tuple[Kernel, float]]  # each with its count
 
 _HOST_SECONDS = 15e-6  # about what Python and the dispatcher take for one operator
+_SHORT_STEP = 0.01  # seconds, which an environment or a loader easily takes
 _WIDEST = 4  # top over bottom, of an interval that still says something
 _PRODUCTS = ("half", "tf32", "float32", "float64")
 
@@ -69,7 +70,7 @@ class Timing:
         outside = (each.event for track in self._timeline.tracks for each in track.controls(Outside))
         return Time(
             total=total, low=low, high=high, step=step, step_low=step_low, step_high=step_high,
-            at_least=acts or on_host > self.seconds / 2,
+            at_least=acts or on_host > self.seconds / 2 or (step or 1) < _SHORT_STEP,
             collectives=any(each.kind == "nccl" for each in outside),
         )  # fmt: skip
 
