@@ -40,7 +40,8 @@ class Leaper:
 
     def turn(self, watch: Watch, frame: FrameType, height: int) -> None:
         run, skipped = self._run, self._run.skipped
-        watch.measure(frame, run.index, run.level, height, is_heavy=run.is_heavy)
+        run.history.rhythm.is_heavy = run.is_heavy
+        watch.measure(frame, run.index, run.level, height)
         if watch.calls and run.is_on_host:
             run.history.host_work = min(watch.calls // CALLS + 4, SAMPLE // 10)
         run.history.heights += [height] * watch.is_ordinary

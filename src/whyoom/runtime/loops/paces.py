@@ -107,6 +107,7 @@ class Rhythm:
     def __init__(self) -> None:
         self.totals: dict[Path, Any] = {}
         self.recurrences: dict[Event, _Recurrence] = {}
+        self.is_heavy = False  # its iterations cost so much that few can be run
         self._quiet: deque[Window] = deque(maxlen=_NOISY)  # iterations in which nothing rare happened
         self._trends: dict[Path, int] = {}  # how much more often each has gone up than down
         self._times: Counter[Path] = Counter()  # that each has moved
@@ -114,7 +115,7 @@ class Rhythm:
         self._happened: dict[Event, int] = {}
         self._before: set[Event] = set()
         self._unquiet = self._stage = self._first_stage = 0  # the last, of those whose rare events still count
-        self._was_rare = False
+        self._rare: set[Event] = set()  # in the last iteration
         self._outline: object = None  # of an ordinary iteration
         self._height = self._last_turn = 0
         self._learned: dict[tuple[int, ...], Pace | None] = {}
@@ -147,9 +148,11 @@ class Rhythm:
         """A real iteration, whose `end` has no totals yet. True if it was ordinary."""
         rare = {each for each in events - self._before - chance if not self._recurrence(each).is_noise}
         is_quiet = not is_odd and (not rare or self._unquiet > 12)
-        is_after_rare, self._was_rare = self._was_rare, bool(rare)
-        if is_after_rare and any(by * self._trends.get(path, 0) < -2 * abs(by) for path, by in moves.items()):
+        last_rare, self._rare = self._rare, rare
+        is_ordinary = is_quiet
+        if last_rare and any(by * self._trends.get(path, 0) < -2 * abs(by) for path, by in moves.items()):
             is_quiet = False  # an operand shows a reset one iteration late
+            is_ordinary &= self.is_heavy and all(self.is_familiar(each, 2) for each in last_rare)
         self._before, self._unquiet = events, (self._unquiet + 1) * bool(rare)
         for path, by in moves.items():
             self.totals[path] = self.totals.get(path, 0) + by
@@ -170,7 +173,7 @@ class Rhythm:
             if (last := each.last) is not None:
                 each.windows.append(self._window(last, end, height))
             each.last, each.count, each.is_current = end, each.count + 1, True
-        return is_quiet
+        return is_ordinary
 
     def paces(self, least: int) -> list[Pace]:
         """Those that can be trusted, the longest first. `least` ordinary iterations must agree."""
@@ -210,7 +213,7 @@ class Rhythm:
         waits = any(by > 0 and _may_turn(*path) and not self.has_reset(path) for path, by in own)
         return (
             not waits
-            and last.end.level <= last.start.level + _JITTER * in_any_run
+            and last.end.level <= last.start.level + _JITTER * self.is_heavy
             and last.start.stage >= self._first_stage
         )
 

@@ -40,9 +40,9 @@ class Watch:
         self.first_block = meter.mark()
         rhythm.restart()
 
-    def measure(self, frame: FrameType, index: int, level: int, height: int, *, is_heavy: bool) -> None:
+    def measure(self, frame: FrameType, index: int, level: int, height: int) -> None:
         """Between two iterations. In a heavy one some comparison always chances to turn, and only counters matter."""
-        (self.calls, has_swapped), start = reaching.harvest(), self._mark
+        (self.calls, has_swapped), start, is_heavy = reaching.harvest(), self._mark, self.rhythm.is_heavy
         now.news += has_swapped
         touched = lanes.touched_since(start.turn) if start else []
         events: set[Event] = {lane for lane in touched if start and lane.fired >= start.turn}
