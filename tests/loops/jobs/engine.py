@@ -10,9 +10,19 @@ class Engine:
     def run(self, epochs, steps):
         while self.epoch < epochs and not self.is_done:
             self.epoch += 1
-            for _ in range(steps):
-                self.step()
+            list(self._run_epoch(steps))
             self.after_epoch()
+
+    def _run_epoch(self, steps):
+        for _ in range(steps):
+            yield from self._pauses()
+            self.step()
+            if self.is_done:
+                break
+            yield from self._pauses()
+
+    def _pauses(self):
+        return ()
 
     def finish(self):
         self.is_done = True

@@ -65,7 +65,9 @@ class Rewriter(ast.NodeTransformer):
         self._loops += 1
         self.generic_visit(node)
         self._loops -= 1
-        if any(isinstance(each, ast.Yield | ast.YieldFrom) for each in inside):  # whoever draws from it moves it
+        # Whoever draws from it moves it. In a longer body, `yield from` is more likely an engine's way to pause.
+        yields = ast.Yield | ast.YieldFrom if sum(isinstance(each, ast.stmt) for each in inside) <= 4 else ast.Yield
+        if any(isinstance(each, yields) for each in inside):
             return node
         if isinstance(node, ast.For):
             node.iter = _call("over", node.iter, key, has_exits, node.iter)
