@@ -274,3 +274,26 @@ def test_a_scan_lengthens_all_its_results_in_each_of_its_uses(tmp_path):
     assert run.json["verdict"] == "fits" and "runs again" not in run.stderr and "Ran " in " ".join(run.json["notes"]), (
         run
     )
+
+
+@pytest.mark.slow
+def test_a_helper_that_dynamo_meets_as_a_frame_is_compiled_from_its_plain_code(tmp_path):
+    script = """
+        import torch
+
+        def sample(x, tries):
+            scaled = x * 2 if tries > 1 else x
+            return scaled.softmax(0)
+
+        @torch.compiler.disable(recursive=False)
+        def plan(x):
+            return sample(x, 3)
+
+        graphs = []
+        run = torch.compile(lambda x: plan(x) + 1, backend=lambda graph, _: graphs.append(graph.code) or graph)
+        for _ in range(3):
+            run(torch.ones(4, device="cuda"))
+        print("compiled:", any("softmax" in each for each in graphs))
+    """
+    run = simulate(tmp_path, script)
+    assert run.json["verdict"] == "fits" and "compiled: True" in run.stdout, run

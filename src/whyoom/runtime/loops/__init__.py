@@ -59,4 +59,4 @@ def install() -> None:
         remembering.install()
     loaders.install()
     net.install()
-    compiler.before_tracing(compiling.make_plain)
+    compiler.before_tracing(compiling.make_plain, compiling.is_rewritten)

@@ -1,9 +1,10 @@
 """The insides of Dynamo and Inductor."""
 
+import gc
 import os
 import re
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import torch
@@ -84,8 +85,21 @@ def _order(node: Any) -> Any:
     return getattr(node, "_sort_key", ()), node.name
 
 
-def before_tracing(prepare: Callable[[object], None]) -> None:
-    """Hear of each function that Dynamo is given, or is about to inline, before it reads the code."""
+def before_tracing(prepare: Callable[[object], None], is_unprepared: Callable[[CodeType], bool]) -> None:
+    """Hear of each function that Dynamo is given, or is about to inline, before it reads the code.
+
+    One that it first meets as a running frame, after a graph break, runs uncompiled that once.
+    """
+
+    def skips(check: Callable[..., bool], subject: Any, *args: Any, **kwargs: Any) -> bool:
+        if not (isinstance(subject, CodeType) and is_unprepared(subject)):
+            return check(subject, *args, **kwargs)
+        for function in gc.get_referrers(subject):
+            if type(function) is FunctionType:
+                prepare(function)
+        return True
+
+    patches.on_import("torch._dynamo.trace_rules", "check", skips)
 
     def hearing(original: Callable[..., Any]) -> Callable[..., Any]:
         def heard(self: Any, *args: Any, **kwargs: Any) -> Any:
