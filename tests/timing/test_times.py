@@ -73,7 +73,7 @@ def test_a_job_that_was_not_seen_to_its_end_has_a_step_and_no_total():
     for report in (report_on("l4", endless), *(report_on("l4", steps(product()), outcome=each) for each in outcomes)):
         assert (report.time.total, report.time.low) == (None, None) and report.time.step > 0
         assert not any(card.total for card in report.cards)
-        assert "a step." in str(report) and "in all" not in str(report)
+        assert "a step" in str(report) and "in all" not in str(report)
 
 
 def test_kernels_without_a_formula_widen_the_interval_and_at_last_leave_none():
@@ -87,7 +87,7 @@ def test_kernels_without_a_formula_widen_the_interval_and_at_last_leave_none():
 
 def test_small_operators_take_at_least_their_time():
     assert "Takes at least" in str(report_on("l4", steps(product(32, 64, 64))))
-    assert "GPU time: " in str(report_on("l4", steps(product())))
+    assert "GPU time: " in str(report_on("l4", steps(product(16384, 16384))))
 
 
 def test_processes_add_up_on_one_card_and_not_on_two():

@@ -26,11 +26,12 @@ def takes_little_ram():
     gc.collect()  # torch.save leaves a cycle that holds what it saved
 
 
-def test_a_buffer_that_is_filled_row_by_row_takes_little_ram():
-    class ReplayBuffer:
-        def __init__(self):
-            self.frames = np.zeros((1000, 4, 512, 512), np.float32)
+class ReplayBuffer:
+    def __init__(self):
+        self.frames = np.zeros((1000, 4, 512, 512), np.float32)
 
+
+def test_a_buffer_that_is_filled_row_by_row_takes_little_ram():
     buffer, before = ReplayBuffer(), psutil.Process().memory_full_info().pss
     for step in range(120):
         buffer.frames[step] = step

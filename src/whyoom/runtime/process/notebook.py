@@ -59,7 +59,8 @@ def main() -> None:
     sys.path[0] = ""
     os.environ.setdefault("MPLBACKEND", "agg")  # or `show()` would wait for its window to be closed
     stages.follow_children()
-    shell = _new_shell()
+    hook, shell = sys.excepthook, _new_shell()
+    sys.excepthook = hook  # on Python 3.10, IPython brings a backport that prints our frames
     for number, text in code.items():
         following = next((later for later in code if later > number), None)
         session.leave_unrun(None if following is None else f"{path}:cell {following}:1")
