@@ -28,7 +28,7 @@ def install() -> None:
         sys.path_hooks.append(_claim_script)  # after the hook for zip files
 
 
-def _compile(text: str | bytes, file: str, _mode: str = "exec") -> CodeType:
+def _compile(text: str | bytes, file: str, _mode: str = "exec", **_: Any) -> CodeType:
     from whyoom.runtime.loops import compiling
 
     return compiling.whole(text, os.fspath(file))
@@ -92,7 +92,9 @@ def _claim_script(path: str) -> Any:
         if not getattr(sys.flags, "safe_path", False):
             sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
         main, loader = vars(sys.modules["__main__"]), SourceFileLoader("__main__", path)
-        main.update(__file__=path, __cached__=None, __loader__=loader)
+        main.update(__file__=path, __loader__=loader)
+        if sys.version_info < (3, 15):
+            main["__cached__"] = None
         exec(_compile(loader.get_data(path), path), main)
 
     patches.replace(runpy, "_run_module_as_main", run)

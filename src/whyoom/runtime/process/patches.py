@@ -17,6 +17,12 @@ class Patch(NamedTuple):
     original: Any
 
 
+class _Unbound(functools.partial[Any]):
+    def __get__(self, *_: Any) -> Any:
+        """From Python 3.14 on, a plain `partial` becomes a method."""
+        return self
+
+
 _applied: list[Patch] = []
 
 
@@ -53,7 +59,7 @@ def around(owner: Any, name: str) -> Callable[[_Around], _Around]:
 def around_builtin(owner: Any, name: str, function: Callable[..., Any]) -> None:
     """`around`, for a built-in function. Like that, its replacement does not become a method in a class."""
     original = getattr(owner, name)
-    replace(owner, name, functools.update_wrapper(functools.partial(function, original), original))
+    replace(owner, name, functools.update_wrapper(_Unbound(function, original), original))
 
 
 def find(module: Any, path: str) -> tuple[Any, str] | None:
