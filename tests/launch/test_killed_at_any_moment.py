@@ -43,7 +43,9 @@ def processes_in(folder):
 def descendant(process, generation):
     """But not the guard's tracer, which is a fork of the keeper."""
     for step in range(generation):
-        children = [child for child in process.children() if step != 1 or child.cmdline() != process.cmdline()]
+        children = []
+        with contextlib.suppress(psutil.NoSuchProcess):  # a brief one, as the guard starts
+            children = [child for child in process.children() if step != 1 or child.cmdline() != process.cmdline()]
         if not children:
             return None
         process = children[0]
@@ -62,7 +64,7 @@ def test_nothing_is_left_and_the_capture_opens(tmp_path, victim, seed):
         generation = {"whyoom": 0, "script": 2, "worker": 3}[victim]  # the keeper is between the first two
         wait_until(lambda: descendant(family, max(generation, 1)))
         time.sleep(random.Random(f"{victim}{seed}").uniform(0, 0.6))
-        descendant(family, generation).kill()
+        wait_until(lambda: descendant(family, generation)).kill()
         launcher.wait(60)
     wait_until(lambda: not processes_in(folder))
     run = whyoom("explain", "run.whyoom", cwd=folder)
