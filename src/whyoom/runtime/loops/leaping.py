@@ -62,7 +62,7 @@ class Leaper:
             self._vain = max(0, self._vain + 1 - (run.skipped - skipped) // 32)
             if self._vain > _VAIN_TURNS and run.work < SAMPLE / 8 * run.ran:
                 self._vain, self.rests_until = 0, run.index + 2 * run.ran
-        if not run.has_bound and run.left() is None:
+        if (not run.has_bound or (run.is_cycling and run.index >= HORIZON)) and run.left() is None:
             self._end_if_endless()
 
     def conclude(self, count: int) -> None:
@@ -161,7 +161,7 @@ class Leaper:
         work = round(run.work / run.ran * turns)
         net.tell("leapt", run.key, work)
         net.skip_writes(run.key, history.survey.open_files, work, matters=not run.trains)
-        watch.leap(pace, far, frame, run.index)
+        watch.leap(pace, turns / pace.period, frame, run.index)  # whole iterations, or lists get out of step
         run.index, run.skipped, self._calm = run.index + turns, run.skipped + turns, 0
         if pace.rise and run.has_extremes:  # the largest step may come when the card is fullest
             gauge.reach(gauge.read().level + max(history.heights))

@@ -44,7 +44,7 @@ class _Data:
             load(0)
         reaching.begin()
         first = [load(at * self.length // _FIRST) for at in range(_FIRST)]
-        self.cost = 10 + reaching.harvest()[0] / _FIRST / 2 + sum(each[0] for each in first) / _FIRST / 1000
+        self.cost = 10 + reaching.harvest()[0] / _FIRST / 2 + sum(each[0] for each in first) / _FIRST / 200
         self.is_drawn = len({first[0], *(load(0) for _ in range(3))}) > 1
         draws.here.is_high = self.is_drawn
         try:
@@ -113,7 +113,10 @@ def left(loader: Any) -> int | None:
 def drop(loader: Any, count: int) -> None:
     """The last batch stays, since it may be smaller. Those that workers have begun are waited for."""
     planned = max(0, min(count, (left(loader) or 0) - _under_way(loader) - 1))
-    deque(islice(loader._sampler_iter, planned), 0)
+    if planned > _INDICES:  # drawing so many takes minutes, and the earlier ones serve as well
+        loader._sampler_iter = islice(loader._sampler_iter, (left(loader) or 0) - _under_way(loader) - planned)
+    else:
+        deque(islice(loader._sampler_iter, planned), 0)
     for _ in range(count - planned):
         loader._next_data()
     loader._num_yielded += count

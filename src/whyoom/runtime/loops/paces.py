@@ -117,7 +117,7 @@ class Rhythm:
         self._unquiet = self._stage = self._first_stage = 0  # the last, of those whose rare events still count
         self._rare: set[Event] = set()  # in the last iteration
         self._outline: object = None  # of an ordinary iteration
-        self._height = self._last_turn = 0
+        self._heights, self._last_turn = (0, 0), 0  # the range of ordinary iterations
         self._learned: dict[tuple[int, ...], Pace | None] = {}
 
     def restart(self) -> None:
@@ -223,13 +223,16 @@ class Rhythm:
     def _enter_stage(self, base: Pace) -> None:
         """If ordinary iterations are as they were, one visit to each rare event is enough for a new stage."""
         outline = frozenset(path for path in base.rates if path[1] is Kind.LENGTH), base.rise
-        height = base.windows[-1].height
-        if self._stage != now.stage:
+        height, (low, high) = base.windows[-1].height, self._heights
+        if self._stage == now.stage:
+            seen = [each.height for each in base.windows] + [low, high] * bool(high)
+            low, high = min(seen), max(seen)
+        else:
             for each in self.recurrences.values():
                 each.is_current = each.last is not None and each.last.stage == now.stage
-            if outline != self._outline or not math.isclose(height, self._height, rel_tol=0.05):
-                self._first_stage = now.stage
-        self._stage, self._outline, self._height = now.stage, outline, height
+            if outline != self._outline or not 0.95 * low <= height <= 1.05 * high:
+                self._first_stage, low, high = now.stage, height, height
+        self._stage, self._outline, self._heights = now.stage, outline, (low, high)
 
     def _recurrence(self, event: Event) -> _Recurrence:
         return self.recurrences.get(event) or self.recurrences.setdefault(event, _Recurrence())

@@ -37,7 +37,7 @@ def rounded(size: int) -> int:
     return -(-size // _SMALLEST_BLOCK) * _SMALLEST_BLOCK
 
 
-def fill(place: Place, rate: float, far: int, key_rate: int) -> Fill | None:
+def fill(place: Place, rate: float, far: float, key_rate: int) -> Fill | None:
     """None if its items hold no memory."""
     container, more, each_window = place.thing, round(rate * far), min(math.ceil(rate), _PATTERN)
     if isinstance(container, tuple) or not 0 < more <= _MOST or not place.value:

@@ -42,6 +42,8 @@ def plan(run: Standing, pace: Pace, places: dict[Path, Place], stuck: set[Lane],
     else:
         ends = [each.windows for each in found if each.is_end and (not run.is_open or _is_own(run, each, pace))]
     run.has_bound = bool(ends) or (run.has_bound and pace.period == 1 and not run.is_open)
+    if is_longest and left is None and run.outer is None:
+        run.is_cycling = all(rhythm.is_familiar(each.path, 1) for each in found if each.is_end)
     if ends:
         run.history.ends_at = run.index + min(ends) * pace.period
     elif run.history.ends_at and (abs(run.history.ends_at - run.index) < 4 or run.ran < 6):

@@ -11,7 +11,7 @@ class Skipping:
         self._rhythm = rhythm
         self._swelling: tuple[Window, float] | None = None  # the last real iteration, and how many were skipped
 
-    def leap(self, pace: Pace, far: int, *, swells: bool) -> None:
+    def leap(self, pace: Pace, far: float, *, swells: bool) -> None:
         """Before any number is moved."""
         turns, passed = float(far * pace.period), self._passed(pace, far)
         windows = [max(passed, key=lambda each: each.turns)] if passed else pace.windows
@@ -29,7 +29,7 @@ class Skipping:
                 tally.repeat(start.position, end.position, turns / 2)
                 self._swelling = None
 
-    def _passed(self, pace: Pace, far: int) -> list[Window]:
+    def _passed(self, pace: Pace, far: float) -> list[Window]:
         """From one time to the next, of each rarer event that is leapt for keeping no memory. It still takes time."""
         found = []
         for lane, each in self._rhythm.recurrences.items():

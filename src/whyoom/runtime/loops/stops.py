@@ -24,6 +24,7 @@ class Stop(NamedTuple):
     windows: int  # that may be leapt
     lane: Lane | None = None
     is_end: bool = False  # it comes once, as the loop's own end does
+    path: Path | None = None  # of what runs out
 
 
 _no_formula: set[str] = set()
@@ -38,7 +39,7 @@ def of_places(pace: Pace, places: dict[Path, Place], first_turn: int) -> Iterato
             continue
         if rate < 0 <= place.value:
             left = place.value - _QUEUE_END * (place.kind is Kind.LENGTH)  # a queue of work keeps its largest items
-            yield Stop(turning.before(left, -rate), is_end=place.kind in (Kind.LEFT, Kind.LENGTH, Kind.COUNT))
+            yield Stop(turning.before(left, -rate), None, place.kind in (Kind.LEFT, Kind.LENGTH, Kind.COUNT), path)
         elif place.kind is Kind.LENGTH and not place.value:  # there is no item to repeat
             yield Stop(0)
         if place.kind is Kind.LEFT and isinstance(place.thing, survey.SEQUENCES) and place.value:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 from types import FrameType
 from typing import Any
 
@@ -80,7 +81,7 @@ class Watch:
     def places(self, frame: FrameType) -> dict[Path, Place]:
         return self._survey.look(frame, self._iterator, is_narrow=True)
 
-    def leap(self, pace: Pace, far: int, frame: FrameType, index: int) -> None:
+    def leap(self, pace: Pace, far: Fraction, frame: FrameType, index: int) -> None:
         """What drawing from a stream has already moved stays where it is."""
         moves = {path: rate * far if type(rate) is float else round(rate * far) for path, rate in pace.rates.items()}
         places = {path: each for path, each in self.places(frame).items() if path in moves}
@@ -94,7 +95,7 @@ class Watch:
         swelling = [each.thing for path, each in places.items() if each.kind is Kind.DIMENSION and moves[path] > 0]
         if pace.rise and swelling:
             self._growth.name_swelling(swelling, frame)
-        self._skipping.leap(pace, far, swells=bool(swelling))
+        self._skipping.leap(pace, float(far), swells=bool(swelling))
         del swelling
         for path in list(places):
             place = places.pop(path)
@@ -104,7 +105,7 @@ class Watch:
                 continue  # a ring's index must not pass its end, whatever the comparisons show
             if not is_item or (place.kind is Kind.VALUE and isinstance(place.thing, dict)):
                 moving.move(place, moves[path])
-        self._growth.add(pace, far, lengths, frame, index)
+        self._growth.add(pace, float(far), lengths, frame, index)
         for path, by in moves.items():
             if isinstance(lane := path[0], Lane) and path in self._values:
                 before, so_far = self._expected.get(path, (lane.args[path[1]], 0))
