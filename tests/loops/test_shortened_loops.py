@@ -297,3 +297,26 @@ def test_a_helper_that_dynamo_meets_as_a_frame_is_compiled_from_its_plain_code(t
     """
     run = simulate(tmp_path, script)
     assert run.json["verdict"] == "fits" and "compiled: True" in run.stdout, run
+
+
+@long
+def test_a_loop_that_only_begins_its_loader_anew_is_endless(tmp_path):
+    script = """
+        import torch
+        from torch.utils.data import DataLoader, RandomSampler
+
+        data, model = torch.ones(100, 64), torch.nn.Linear(64, 64).cuda()
+        loader = DataLoader(data, 32, sampler=RandomSampler(data, replacement=True, num_samples=10**10))
+        batches, step = iter(loader), 0
+        while True:
+            try:
+                batch = next(batches)
+            except StopIteration:
+                batch = next(batches := iter(loader))
+            model(batch.cuda()).sum().backward()
+            if step % 200 == 0 or step % 500 == 0:
+                model(data.cuda())
+            step += 1
+    """
+    run = simulate(tmp_path, script)
+    assert run.json["verdict"] == "fits" and "endless loop" in " ".join(run.json["notes"]), run
