@@ -320,3 +320,20 @@ def test_a_loop_that_only_begins_its_loader_anew_is_endless(tmp_path):
     """
     run = simulate(tmp_path, script)
     assert run.json["verdict"] == "fits" and "endless loop" in " ".join(run.json["notes"]), run
+
+
+def test_a_counter_that_a_closure_shares_is_moved_once(tmp_path):
+    script = """
+        import torch
+
+        def main():
+            model, step = torch.nn.Linear(64, 64).cuda(), 0
+            describe = lambda: f"ended at {step}"
+            for _ in range(100_000):
+                step += 1
+                model(torch.ones(8, 64, device="cuda")).sum().backward()
+            print(describe())
+
+        main()
+    """
+    assert "ended at 100000" in simulate(tmp_path, script).stdout

@@ -22,7 +22,7 @@ def move(place: Place, by: Any) -> None:
     match place.kind:
         case Kind.VALUE:
             old = stack.variables(thing)[place.key] if type(thing) is FrameType else _get(thing, place.key)
-            _put(thing, place.key, type(old)(old + by))
+            _put(thing, place.key, type(old)(place.value + by))  # a frame and a closure may share it
         case Kind.ELEMENTS:
             with torch.inference_mode(isinstance(thing, Tensor) and thing.is_inference()):
                 if isinstance(thing, Tensor) or thing.flags.writeable:
