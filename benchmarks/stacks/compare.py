@@ -2,9 +2,9 @@
 
     python compare.py [--h100] [JOB...]
 
-expected.json has bytes from the null GPU with an H100's shape, with cold compiler caches and then warm ones. h100.json has
-whole MiB from an H100 80GB HBM3 (driver 580.178) with warm caches: PyTorch's own peaks, each job in a process of its own.
-Both were taken with these packages:
+expected.json has bytes from the null GPU with an H100's shape, with cold compiler caches and then warm ones.
+h100.json has whole MiB from an H100 80GB HBM3 (driver 580.178) with warm caches: PyTorch's own peaks, each job in a
+process of its own. Both were taken with these packages:
 
     torch==2.11.0 torchvision==0.26.0 transformers==5.17.0 peft==0.22.0 timm==1.0.32 diffusers==0.43.0
     liger-kernel==0.8.7 bitsandbytes==0.51.0 torch-geometric==2.8.1 accelerate==1.16.0

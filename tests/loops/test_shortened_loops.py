@@ -1,3 +1,4 @@
+import ast
 import random
 import re
 
@@ -246,7 +247,37 @@ def test_a_batch_repeats_alike_items_unless_their_values_decide_a_size(tmp_path)
             print("last", len(pictures), indices.tolist())
     """
     run = simulate(tmp_path, script)
-    assert re.findall("last (.*)", run.stdout) == ["3 [40000, 40001, 40000]", "3 [40000, 40001, 40002]"], run
+    even, uneven = (ast.literal_eval(each) for each in re.findall("last 3 (.*)", run.stdout))
+    assert even[0] == even[2] and uneven == [40000, 40001, 40002], run
+
+
+@long
+def test_repeated_items_hide_neither_a_new_size_nor_what_is_kept_by_item(tmp_path):
+    script = """
+        import sys, torch
+
+        class Pictures(torch.utils.data.Dataset):
+            rows = 1
+
+            def __len__(self):
+                return 40_000
+
+            def __getitem__(self, index):
+                return torch.zeros(self.rows, 1 << 19), index
+
+        model, data, kept = torch.nn.Linear(1 << 19, 1).cuda(), Pictures(), {}
+        loader = torch.utils.data.DataLoader(data, 8, num_workers=1, multiprocessing_context="fork")
+        for epoch in range(12):
+            data.rows = 16 if epoch == 9 and sys.argv[1] == "size" else 1
+            for pictures, indices in loader:
+                model(pictures.cuda()).sum().backward()
+                if epoch == 9 and sys.argv[1] == "kept":
+                    for index in indices.tolist():
+                        kept[index] = torch.empty(1 << 12, device="cuda")
+    """
+    for case, size in ("size", 8 * 16 * 4 << 19), ("kept", 40_000 * 4 << 12):
+        run = simulate(tmp_path, script, "--overhead", "0", args=[case])
+        assert run.json["devices"][0]["needed"] == pytest.approx(size, rel=0.2), run
 
 
 def test_a_scan_lengthens_all_its_results_in_each_of_its_uses(tmp_path):

@@ -58,3 +58,17 @@ def test_large_weights_are_made_sliced_trained_saved_and_loaded(tmp_path):
     """
     run = simulate(tmp_path, script, "--gpu", "t4")
     assert (run.json["verdict"], run.json["ending"]) == ("fits", "finished"), run
+
+
+def test_a_checkpoint_takes_no_disk_and_loads(tmp_path):
+    script = """
+        import os, torch
+
+        for gibibytes in (3, 4, 5):  # around the size from which a zip file has long offsets
+            weights = [torch.ones(1 << 14, 1, device="cuda") @ torch.rand(1, 1 << 12, device="cuda")] * 4 * gibibytes
+            torch.save([torch.arange(3), *(each.exp() for each in weights), torch.arange(3) + 1], "saved.pt")
+            first, *middle, last = torch.load("saved.pt", mmap=True, map_location="cpu")
+            print((first + last).tolist(), len(middle) // 4, os.stat("saved.pt").st_blocks < 1000)
+    """
+    run = simulate(tmp_path, script)
+    assert re.findall(r"\[1, 3, 5\] (\d) True", run.stdout) == ["3", "4", "5"], run

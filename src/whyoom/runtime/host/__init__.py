@@ -45,6 +45,10 @@ def _watch_torch(torch: ModuleType) -> None:
     from whyoom.runtime.host import ledger
 
     ledger.start()
+    if session.settings.mode == "simulate":
+        from whyoom.runtime.host import saving
+
+        saving.install()
     if not versions.is_supported(str(torch.__version__), _OLDEST[session.settings.mode]):
         # Its tensors are then in the measured rest.
         return
@@ -52,7 +56,6 @@ def _watch_torch(torch: ModuleType) -> None:
 
     tensors.install()
     if session.settings.mode == "simulate":
-        from whyoom.runtime.host import fills, saving
+        from whyoom.runtime.host import fills
 
         fills.install()
-        saving.install()

@@ -1,8 +1,14 @@
 """Saves large tensors that nobody computed as holes in the file, which take no disk and read back as zeros."""
 
+import ctypes
+import os
+import struct
+import sys
+import zipfile
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -14,11 +20,17 @@ from whyoom.runtime.host.fills import WEIGHTS
 from whyoom.runtime.process import patches, session
 from whyoom.runtime.process.imports import after_import
 
+_HAS_HOLES = hasattr(torch._C.PyTorchFileWriter, "write_record_metadata")  # from torch 2.4
+
 
 def install() -> None:
     @patches.around(torch.serialization, "_save")
     def save(real: Callable[..., Any], obj: Any, zip_file: Any, *args: Any, **kwargs: Any) -> Any:
-        return real(obj, _Archive(zip_file), *args, **kwargs)
+        return real(obj, _Archive(zip_file) if _HAS_HOLES else zip_file, *args, **kwargs)
+
+    @patches.around(torch.serialization, "_open_zipfile_writer")
+    def open_file(real: Callable[[Any], Any], file: Any) -> Any:
+        return real(file) if _HAS_HOLES or hasattr(file, "write") else _OldArchive(file)
 
     @patches.around(torch.serialization._open_zipfile_writer_buffer, "__init__")
     def open_writer(real: Callable[..., None], writer: Any, stream: Any) -> None:
@@ -67,6 +79,31 @@ class _Archive:
             self._real.write_record_metadata(name, size)
         else:
             self._real.write_record(name, data, size)
+
+
+class _OldArchive(zipfile.ZipFile):
+    """In place of a writer that leaves no holes, and is told only the address of a copy."""
+
+    def __init__(self, path: Any) -> None:
+        super().__init__(path, "w")
+        self.writestr("archive/version", "3\n")
+
+    def close(self) -> None:
+        with mock.patch.object(zipfile, "ZIP64_LIMIT", 2**32 - 2):  # torch refuses long offsets that need not be so
+            super().close()
+
+    def write_record(self, name: str, data: Any, size: int) -> None:
+        entry, file = zipfile.ZipInfo(f"archive/{name}"), cast(Any, self.fp)
+        spare = -(file.tell() + 54 + len(entry.filename)) % 64  # after the header, as `mmap=True` expects
+        entry.extra = struct.pack(f"<2sH{spare}x", b"FB", spare)
+        with cast(Any, self.open(entry, "w", force_zip64=True)) as out:
+            if isinstance(data, str | bytes):
+                out.write(os.fsencode(data))
+            elif _is_hole(_as_tensor(sys._getframe(1).f_locals["serialized_storages"][name.removeprefix("data/")])):
+                file.seek(size, 1)
+                out._file_size = size
+            else:
+                out.write((ctypes.c_char * size).from_address(data if type(data) is int else data.data_ptr()))
 
 
 def _is_hole(tensor: Tensor) -> bool:

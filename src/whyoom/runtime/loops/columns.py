@@ -12,16 +12,16 @@ from whyoom.runtime.observe import holders
 _ROWS, _DEPTH, _COLUMNS = 300_000, 3, 12
 
 
-def largest(dataset: Any, rows: list[int] | None = None) -> list[int]:
-    """Positions among these `rows`, or among all."""
+def largest(dataset: Any, tables: set[int], rows: list[int] | None = None) -> list[int]:
+    """Positions among these `rows`, or among all. `tables` gains the ids of the lists that were searched."""
     if isinstance(dataset, Subset):
         indices = [int(each) for each in dataset.indices]
-        return largest(dataset.dataset, indices if rows is None else [indices[at] for at in rows])
+        return largest(dataset.dataset, tables, indices if rows is None else [indices[at] for at in rows])
     if isinstance(dataset, ConcatDataset) and rows is None:
-        starts = [0, *dataset.cumulative_sizes]
-        return [start + at for start, part in zip(starts, dataset.datasets, strict=False) for at in largest(part)]
+        parts = zip([0, *dataset.cumulative_sizes], dataset.datasets, strict=False)
+        return [start + at for start, part in parts for at in largest(part, tables)]
     found: set[int] = set()
-    for _, column in zip(range(_COLUMNS), _columns(dataset), strict=False):
+    for _, column in zip(range(_COLUMNS), _columns(dataset, tables), strict=False):
         found.update(sizes.standouts(column[:_ROWS] if rows is None else [column[at] for at in rows[:_ROWS]]))
     return sorted(found)
 
@@ -36,7 +36,7 @@ def name_of(dataset: Any, index: int) -> str | None:
     return None
 
 
-def _columns(dataset: Any) -> Iterator[list[Any]]:
+def _columns(dataset: Any, tables: set[int]) -> Iterator[list[Any]]:
     pending, seen, length = deque([(dataset, 0)]), set(), len(dataset)
     while pending:
         thing, depth = pending.popleft()
@@ -48,6 +48,7 @@ def _columns(dataset: Any) -> Iterator[list[Any]]:
             if thing.shape[:1] == (length,) and thing.shape[1:] in ((), (2,)) and getattr(thing, "is_cpu", True):
                 yield thing.tolist()
         elif type(thing) in (list, tuple, dict) and len(thing) == length:
+            tables.add(id(thing))
             yield list(thing.values() if type(thing) is dict else thing)
             if type(thing) is dict and all(type(key) is int for key in thing):
                 yield [thing[key] for key in sorted(thing)]

@@ -43,7 +43,9 @@ class Growth:
         self.added = self._told = 0
         self.may_pin = False  # it keeps blocks that can land in a large cached one, which is then never freed
 
-    def add(self, pace: Pace, far: float, lengths: list[tuple[Place, float, int]], frame: FrameType, index: int) -> None:
+    def add(
+        self, pace: Pace, far: float, lengths: list[tuple[Place, float, int]], frame: FrameType, index: int
+    ) -> None:
         """Before the leap's other moves. `lengths` has each container with its rate, and that of its last key."""
         level, turns = gauge.read().level, float(pace.period * far)
         before, last = (range(each.start.block, each.end.block) for each in pace.windows[-2:])

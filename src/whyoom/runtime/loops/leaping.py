@@ -132,7 +132,7 @@ class Leaper:
             if path in leap.pace.rates and isinstance(place.thing, _BaseDataLoaderIter):
                 taken, passes = int(-leap.pace.rates[path] / leap.pace.period), run.to_come // (1 + place.value)
                 is_due |= loaders.rehearse(place.thing, taken, repeats * max(1, passes), run.where)
-                loaders.thin_if_even(place.thing, run.history.heights)
+                loaders.thin(place.thing, run.history.heights, leap.pace.rise / leap.pace.period)
         return is_due
 
     def _leap_in_step(self, watch: Watch, paces: list[Pace], frame: FrameType) -> None:

@@ -21,6 +21,7 @@ from whyoom.runtime.process import patches, session
 _WHOLE, _SAMPLE = 1_500_000, 50_000  # where sizes differ, and where none has so far
 _FEW_ITEMS, _FIRST = 128, 6  # a data set that is loaded whole at any cost; items that show what one costs
 _DEAR_BATCH = 10_000
+_FEW_NUMBERS = 2048  # bytes, on the card
 _INDICES, _PASSES = 1_000_000, 20  # that are planned at once, since a sampler may be endless
 
 Shape = tuple[int, ...]  # an item's bytes, then the dimensions of its arrays
@@ -48,8 +49,9 @@ class _Data:
         self.is_drawn = len({first[0], *(load(0) for _ in range(3))}) > 1
         draws.here.is_high = self.is_drawn
         try:
-            special = turning.special_indices(load, self.length) if self.length > _FEW_ITEMS else []
-            listed = [load(index) for index in (*special, *columns.largest(dataset))]
+            largest = columns.largest(dataset, tables := set[int]())
+            special = turning.special_indices(load, self.length, tables) if self.length > _FEW_ITEMS else []
+            listed = [load(index) for index in (*special, *largest)]
             self.is_listed = max(listed, default=(0,)) > max(first)
             is_varied = self.is_drawn or len(set(self.shapes.values())) > 1
             count = int((_WHOLE if is_varied else _SAMPLE) / self.cost) + 8
@@ -120,6 +122,7 @@ def drop(loader: Any, count: int) -> None:
     for _ in range(count - planned):
         loader._next_data()
     loader._num_yielded += count
+    thinning.items.clear()  # the job may have changed its data set since
 
 
 def _under_way(loader: Any) -> int:
@@ -141,14 +144,16 @@ def rehearse(loader: Any, taken: int, passes: int, where: str) -> bool:
     return bool(plan.due)
 
 
-def thin_if_even(loader: Any, heights: list[int]) -> None:
-    """`heights` are those of the steps so far, which differ if a size follows from a batch's values."""
+def thin(loader: Any, heights: list[int], rise: float) -> None:
+    """`heights` are those of the steps so far, which differ if a size follows from a batch's values.
+
+    A step that keeps more than a few numbers may keep them by item, and so needs different ones.
+    """
     data, rows = _data_of(loader._dataset), getattr(loader._index_sampler, "batch_size", None) or 0
-    if not data or session.settings.spared:  # a job that is run again, since it failed, gets its own batches
+    if not (data and data.shapes) or session.settings.spared:  # a job that is run again gets its own batches
         return
     is_even = len(set(data.shapes.values())) == 1 and len(heights) > 1 and len(set(heights)) == 1
-    if is_even and data.cost * rows > _DEAR_BATCH:
-        thinning.allow(loader)
+    thinning.allow(loader, may_repeat=is_even and data.cost * rows > _DEAR_BATCH and rise <= _FEW_NUMBERS)
 
 
 def _reset(real: Callable[..., None], loader: Any, *args: Any, **kwargs: Any) -> None:

@@ -75,8 +75,7 @@ def features(item: Any, depth: int = 4) -> list[float]:
     if type(item) in _NUMBERS:
         return [item]
     if isinstance(item, str | bytes | os.PathLike):
-        path = os.fspath(item)
-        return [os.path.getsize(path) if len(path) < 4096 and _is_file(path) else len(path)]
+        return [_size(os.fspath(item))]
     if is_dense(item) or type(item).__module__ == "numpy":
         is_number = item.nbytes <= 8 and getattr(item, "is_cpu", True) and item.shape in ((), (1,))
         return features(item.item()) if is_number else [item.nbytes, *item.shape]
@@ -128,5 +127,9 @@ def _parts(item: Any) -> Any:
     return list(holders.attributes(item).values())
 
 
-def _is_file(path: Any) -> bool:
-    return bool(os.path.splitext(path)[1]) and "\0" not in os.fsdecode(path) and os.path.isfile(path)
+def _size(text: Any) -> int:
+    """That of the file that it names, or else its own."""
+    try:
+        return os.stat(text).st_size if len(text) < 4096 and "." in os.fsdecode(text[-10:]) else len(text)
+    except (OSError, ValueError):
+        return len(text)

@@ -1,6 +1,6 @@
-"""Fills a batch from a few of its items, once a data set has shown one shape and a loop's steps one peak.
+"""Makes a loader cheap once a loop over it has leapt. Loading pictures can cost ten times their simulated step.
 
-Decoding and augmenting a batch of pictures can cost ten times its simulated step.
+A later pass starts no workers. Where items and steps are alike, and keep nothing, batches repeat a few items.
 """
 
 import copy
@@ -9,41 +9,59 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, SequentialSampler, dataloader
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler, SequentialSampler, dataloader
 from torch.utils.data._utils.collate import default_collate
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
+from whyoom.runtime.loops import sizes
+from whyoom.runtime.loops.lanes import now
 from whyoom.runtime.process import patches
 
 _PLAIN = (RandomSampler, SequentialSampler, DistributedSampler)  # another may choose items that belong together
 
-_allowed: weakref.WeakSet[Any] = weakref.WeakSet()  # of batch samplers, which outlast a pass
+# By batch sampler, which outlasts a pass: the loop that may have thin batches until there is news, or None for never.
+_allowed: weakref.WeakKeyDictionary[Any, tuple[str, int] | None] = weakref.WeakKeyDictionary()
+items: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()  # that each fetcher repeats
 
 
 class _Thin(list[Any]):
-    """The indices of a batch that need not all be loaded."""
+    """The indices of a batch that need not be loaded."""
 
 
 def install() -> None:
+    patches.around(DataLoader, "_get_iterator")(_get_iterator)
     patches.around(dataloader._BaseDataLoaderIter, "_next_index")(_next_index)
     patches.around(_MapDatasetFetcher, "fetch")(_fetch)
 
 
-def allow(loader: Any) -> None:
+def allow(loader: Any, *, may_repeat: bool) -> None:
+    """For the innermost loop."""
     batches = loader._index_sampler
-    if type(batches) is BatchSampler and type(batches.sampler) in _PLAIN:
-        _allowed.add(batches)
+    if type(batches) is BatchSampler and _allowed.get(batches, True):
+        may_repeat &= type(batches.sampler) in _PLAIN
+        _allowed[batches] = (now.loops[-1].key, now.news) if may_repeat else None
+
+
+def _get_iterator(real: Callable[[Any], Any], loader: Any) -> Any:
+    has_leapt = type(loader.batch_sampler) is BatchSampler and loader.batch_sampler in _allowed
+    if has_leapt and not (loader.persistent_workers or loader.worker_init_fn):
+        loader = copy.copy(loader)
+        loader.num_workers = loader.timeout = 0
+    return real(loader)
 
 
 def _next_index(real: Callable[[Any], Any], loader: Any) -> Any:
-    is_allowed = type(loader._index_sampler) is BatchSampler and loader._index_sampler in _allowed
-    return _Thin(real(loader)) if is_allowed else real(loader)
+    found = type(loader._index_sampler) is BatchSampler and _allowed.get(loader._index_sampler)
+    is_thin = found and found[1] == now.news and any(each.key == found[0] for each in now.loops)
+    return _Thin(real(loader)) if is_thin else real(loader)
 
 
 def _fetch(real: Callable[[Any, Any], Any], fetcher: Any, indices: Any) -> Any:
     if type(indices) is not _Thin or getattr(fetcher.dataset, "__getitems__", None):
         return real(fetcher, list(indices) if type(indices) is _Thin else indices)
-    items = [fetcher.dataset[index] for index in indices[: 2 + len(indices) // 64]]
-    others = itertools.islice(itertools.cycle(items), len(indices) - len(items))
+    few = items.get(fetcher) or [fetcher.dataset[index] for index in indices[: 2 + len(indices) // 64]]
+    if not sizes.is_on_device(few):
+        items[fetcher] = few
+    batch = itertools.islice(itertools.cycle(few), len(indices))
     may_change_items = fetcher.collate_fn is not default_collate
-    return fetcher.collate_fn([*items, *(map(copy.deepcopy, others) if may_change_items else others)])
+    return fetcher.collate_fn(list(map(copy.deepcopy, batch) if may_change_items else batch))

@@ -16,8 +16,8 @@ LONGEST_SCANNED = 500_000  # items of a list
 _targets: dict[Any, tuple[float, float, list[Any]]] = {}  # of a formula: the range that was scanned, and its standouts
 
 
-def special_indices(load: Callable[[int], object], length: int) -> list[int]:
-    """Those at which the code that loads an item takes another way, or finds a table's largest entry."""
+def special_indices(load: Callable[[int], object], length: int, searched: set[int]) -> list[int]:
+    """Those at which the code that loads an item takes another way, or finds the largest entry of another table."""
     outer = now.lanes, now.watching, now.news, now.on_news
     now.lanes, now.watching, now.on_news = {}, 1, None
     try:
@@ -29,6 +29,8 @@ def special_indices(load: Callable[[int], object], length: int) -> list[int]:
         now.lanes, now.watching, now.news, now.on_news = outer
     found = []
     for lane, args in first.items():
+        if id(args[0]) in searched and args[1:] == [0] and lane.args[1:] == [1]:
+            continue
         rates = [b - a if type(a) is type(b) is int else 0 for a, b in zip(args, lane.args, strict=True)]
         if (lead := next((at for at, rate in enumerate(rates) if rate), None)) is not None and lane.is_formula:
             found += [1 + (each - lane.args[lead]) // rates[lead] for each in scanned(lane, rates, lead, length)]
