@@ -187,13 +187,11 @@ def _data_of(dataset: Any) -> _Data | None:
         data = _known[key] = _Data(len(dataset))
         with contextlib.suppress(TypeError):  # a list
             weakref.finalize(dataset, _known.pop, key, None)
-        watching, now.watching = now.watching, 0
         try:
-            data.study(dataset)
+            with reaching.unwatched():
+                data.study(dataset)
         except Exception:  # it needs a worker's state, or keys other than numbers
             data.shapes.clear()
-        finally:
-            now.watching = watching
     return _known[key]
 
 

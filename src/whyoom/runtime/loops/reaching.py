@@ -14,6 +14,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from whyoom.runtime.loops import compiling
+from whyoom.runtime.loops.lanes import now
 from whyoom.runtime.process import frames
 
 
@@ -67,6 +68,19 @@ def apart() -> Iterator[None]:
     begin()
     yield
     harvest()
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """For code that is no part of the loop."""
+    was_on, watching, now.watching = _here.is_on, now.watching, 0
+    pause()
+    try:
+        yield
+    finally:
+        now.watching = watching
+        if was_on:
+            resume()
 
 
 def _swap(by_file: dict[str, set[CodeType]]) -> bool:
