@@ -16,6 +16,7 @@ EVERYDAY = (
     r"attention.(float|half|odd_mask|grouped|decoding|math)$|encoder_layer.(plain|training)$|cell.(lstm|gru)$"
     r"|convolution.(native_)?(plain|last|depthwise|transposed)$|norm.(batch|group|layer|rms|dropout).(last|bfloat)"
     r"|embedding.(few|many|bag_mean)$|product.(linear_batched|bmm)|autocast.cached|optimizer.(Adam|Rprop|fused_scaled)$"
+    r"|repeated"
 )
 
 

@@ -45,3 +45,19 @@ def test_graphed_callables_train():
     layer, rows = nn.Linear(64, 64).cuda(), torch.randn(8, 64, device="cuda")
     torch.cuda.make_graphed_callables(layer, (rows,))(rows).sum().backward()
     assert layer.weight.grad.shape == (64, 64)
+
+
+def test_a_repeated_call_is_still_checked():
+    scores, mask = torch.zeros(8, device="cuda").half(), torch.ones(8, device="cuda").bool()
+    assert [scores.masked_fill(mask, float(value))[0].item() for value in (1, 1, 1, 2)] == [1, 1, 1, 2]
+    with pytest.raises(RuntimeError, match="overflow"):
+        scores.masked_fill(mask, -1e9)
+
+
+def test_the_log_stays_short_when_each_call_follows_a_free():
+    from whyoom.runtime.device.library import LOGGED, counters
+
+    rows = torch.ones(8, device="cuda")
+    for _ in range(2000):
+        rows.neg()
+    assert counters[LOGGED] < 3000

@@ -9,7 +9,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from whyoom.runtime import values
-from whyoom.runtime.values.computing import Computer
+from whyoom.runtime.values import computing
 
 SAMPLES = 4  # of each operator and type
 # By operator: which result holds positions, and whether they are distinct along the dimension.
@@ -90,7 +90,7 @@ def test_stand_ins_obey_their_operator(entry, too_large, monkeypatch):
         args, kwargs = tree_map_only(torch.Tensor, unknown, call)
         with monkeypatch.context() as patch:
             if too_large:
-                patch.setattr(Computer, "_worth", lambda *_: False)
+                patch.setattr(computing, "_fits", lambda *_: False)
             found = [each.cpu() for each in tree_leaves(entry.op(*args, **kwargs))]
         assert [(each.shape, each.dtype) for each in found] == [(each.shape, each.dtype) for each in real], sample
         if entry.name in POSITIONS:

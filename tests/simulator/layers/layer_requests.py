@@ -15,6 +15,8 @@ from pathlib import Path
 import torch
 from layer_kit import CASES
 
+ROUNDS = 3  # from the third on, the simulator goes by what it remembers
+
 
 class Simulated:
     def __init__(self):
@@ -80,7 +82,7 @@ def measure(recorder, case):
     try:
         run = case()
         recorder.start()
-        result = run()
+        result = [run() for _ in range(ROUNDS)]
     except RuntimeError as error:
         return {"error": str(error)[:200]}
     return {"requests": tidy(recorder.stop()), "results": describe(result)}

@@ -1,7 +1,7 @@
-"""The simulated card. Nothing above the driver is imitated: the user's own torch runs its allocator and host code.
+"""The simulated card. Nothing above the driver is modelled: the user's own torch runs its allocator and host code.
 
 The C `library` answers for CUDA and logs each request, and launches do nothing. `calls` stands before every operator,
-so that `books` can say who made each request and `results` can give it values.
+so that `books` can say who made each request and `results` can give it values, or `repeats` do as it did before.
 """
 
 import os

@@ -24,8 +24,10 @@ from whyoom.runtime.process import session
 from whyoom.runtime.process.torch_compat.allocator import address_of
 from whyoom.runtime.values import GUESSED, REAL, UNCOMPUTED, lock
 
-REWIND_AT = 2048  # events, which keeps the log in the processor's cache
+_REWIND_AT = 2048  # events, which keeps the log in the processor's cache
 _NO_SHAPE = torch.Size([0])
+Description = tuple[str, Origin, int]  # of a block: its operator, origin and shape
+Entered = tuple[list[Event], list[Description]]
 
 
 class Memory:
@@ -84,13 +86,42 @@ def in_place_of(memory: Memory | None) -> Iterator[None]:
         _heir_of = None
 
 
-def enter(label: str, origin: Origin, outputs: Sequence[Tensor]) -> None:
+def enter(label: str, origin: Origin, outputs: Sequence[Tensor]) -> Entered:
     """Write down what one operator did, which is all that is new in the log."""
-    global read, last_site
-    events = list(library.events(read, end := counters[LOGGED]))
-    read = end  # first, since a garbage collection in what follows may run code that comes here again
-    out, place, results = session.writer(), None, {address_of(each): each for each in outputs}
+    events, results, described = take(), {address_of(each): each for each in outputs}, []
     last = {event[2]: event for event in events if event[0] <= FREED}
+    for event in events:
+        kind, _, address, size, _ = event
+        if kind != ALLOCATED:
+            continue
+        if (stays := last[address] is event) and (result := results.get(address)) is not None:
+            described.append((label, origin, sites.shape(result.shape, result.dtype)))
+            continue
+        dims, dtype = shapes.get(address) or (_NO_SHAPE, torch.uint8)
+        shape = sites.shape(dims, dtype) if dims.numel() * dtype.itemsize == size else sites.shape((size,), torch.uint8)
+        if stays and results:  # a block that stays beside the results is a library's
+            described.append(("cuDNN" if "cudnn" in label else "cuBLAS", "workspace", shape))
+        else:
+            described.append((label, origin if stays else "optional" if size in optional_sizes else "scratch", shape))
+    shapes.clear()
+    enter_as(described, events)
+    return events, described
+
+
+def take() -> list[Event]:
+    """First, since a garbage collection in what follows may run code that comes here again."""
+    global read
+    start, read = read, counters[LOGGED]
+    events = list(library.events(start, read))
+    if read > _REWIND_AT and library.native.whyoom_rewind(read):
+        read = 0
+    return events
+
+
+def enter_as(described: list[Description], events: list[Event]) -> None:
+    """`described` has an item for each request."""
+    global last_site
+    out, place, descriptions = session.writer(), None, iter(described)
     for after, event in enumerate(events, 1):
         kind, index, address, size, stream = event
         if kind == FREED:
@@ -101,11 +132,9 @@ def enter(label: str, origin: Origin, outputs: Sequence[Tensor]) -> None:
                     values.keep_values(memory, None)
                 out.free(memory.number)
         elif kind == ALLOCATED:
-            place, stays = place or here(), last[address] is event
-            if stays and (result := results.get(address)) is not None:
-                site, shape = sites.site(label, origin, place), sites.shape(result.shape, result.dtype)
-            else:
-                site, shape = _describe_other(label, origin, place, address, size, stays, bool(results))
+            # Another thread may have made one meanwhile.
+            label, origin, shape = next(descriptions, None) or ("empty", "factory", sites.shape((size,), torch.uint8))
+            site = sites.site(label, origin, place := place or here())
             device, number = opened.get(index) or cards.device(index), next(numbers)
             # Large blocks vary in size with where they land, so they count as requested.
             counted = size + 511 & -512 if size <= MIB else 0 if size in optional_sizes else size
@@ -120,19 +149,6 @@ def enter(label: str, origin: Origin, outputs: Sequence[Tensor]) -> None:
             )
         else:
             _hear(event, events[after] if after < len(events) else None)
-    if shapes:
-        shapes.clear()
-
-
-def _describe_other(
-    label: str, origin: Origin, place: sites.Place, address: int, size: int, stays: bool, has_results: bool
-) -> tuple[int, int]:
-    """The site and shape of a block that is not a known result. One that stays beside such results is a library's."""
-    dims, dtype = shapes.get(address) or (_NO_SHAPE, torch.uint8)
-    shape = sites.shape(dims, dtype) if dims.numel() * dtype.itemsize == size else sites.shape((size,), torch.uint8)
-    if stays and has_results:
-        return sites.site("cuDNN" if "cudnn" in label else "cuBLAS", "workspace", place), shape
-    return sites.site(label, origin if stays else "optional" if size in optional_sizes else "scratch", place), shape
 
 
 def settle(label: str = "empty") -> None:
@@ -197,13 +213,6 @@ def touch(memory: Memory) -> None:
 
 def _stray_origin() -> Origin:
     return "backward" if activity.in_backward else "factory"
-
-
-def rewind() -> None:
-    """Between operators, when nobody holds a place in the log."""
-    global read
-    if library.native.whyoom_rewind(read):
-        read = 0
 
 
 def _flushed(index: int, *, was_short: bool) -> None:

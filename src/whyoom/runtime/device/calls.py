@@ -17,7 +17,7 @@ from torch import Tensor
 from whyoom.core.capture.events import Origin
 from whyoom.core.units import MIB
 from whyoom.runtime import values
-from whyoom.runtime.device import books, cards, flags, results, special
+from whyoom.runtime.device import books, cards, flags, repeats, results, special
 from whyoom.runtime.device.library import NOTABLE, counters
 from whyoom.runtime.device.running import reading_count, running
 from whyoom.runtime.observe import tally
@@ -87,14 +87,10 @@ def _before(name: str, is_dense: bool, real: Kernel) -> Kernel:
         nonlocal operator
         if operator is None:
             operator = Operator(name, is_dense, real)
-        given = args
-        for slot in operator.number_slots:
-            if slot < len(args) and type(args[slot]) in _NUMBERS:
-                args = _with_stand_in(args, slot)
         if not running.is_opaque:
             with lock:
-                return operator.run(keys, args, kwargs, given)
-        result = real(keys, *args, **kwargs)
+                return operator.run(keys, args, kwargs)
+        result = real(keys, *_with_stand_ins(args, operator.number_slots), **kwargs)
         if operator.makes_blank and type(result) is Tensor and result.nbytes >= MIB and result.is_cuda:
             books.shapes[address_of(result)] = result.shape, result.dtype
         return result
@@ -102,10 +98,13 @@ def _before(name: str, is_dense: bool, real: Kernel) -> Kernel:
     return kernel
 
 
-def _with_stand_in(args: tuple[Any, ...], slot: int) -> tuple[Any, ...]:
+def _with_stand_ins(args: Sequence[Any], slots: list[int]) -> Sequence[Any]:
     """A kernel takes no number in a tensor's place. Since it will not run, any number of that type will do."""
-    other = next(each for each in args if isinstance(each, Tensor))
-    return (*args[:slot], _one(torch.result_type(other, args[slot])), *args[slot + 1 :])
+    for slot in slots:
+        if slot < len(args) and type(args[slot]) in _NUMBERS:
+            other = next(each for each in args if isinstance(each, Tensor))
+            args = (*args[:slot], _one(torch.result_type(other, args[slot])), *args[slot + 1 :])
+    return args
 
 
 @functools.cache
@@ -135,23 +134,45 @@ class Operator:
         self._is_followed = self._is_dynamic and not self._special
         self._is_strict = session.settings.raise_oom
         self._flags, self._takes_time = flags.reader(op, self.label), is_dense and not _INSTANT.search(name)
+        # Nothing stands in for host code that writes, draws, keeps plans of its own, or may meet a full card.
+        is_own = torch.Tag.nondeterministic_seeded in op.tags or re.search("fft|linalg|cholesky|solve", name)
+        self._only_makes = not (op._schema.is_mutable or is_own or self._is_strict)
+        self._may_repeat, self._switches = is_dense and (self._only_makes or not self._special), flags.switches(name)
+        # Optimizers pass new factors at each step, which size no result.
+        self._minds_floats = not re.match(r"_(foreach|fused)_\w+_\b|(_foreach_)?(add|addc...|sub|mul|div)_?\b", name)
+        self._entered: books.Entered | None = None  # by the last call, if it read nothing
 
-    def run(self, keys: Any, args: Sequence[Any], kwargs: dict[str, Any], given: Sequence[Any]) -> Any:
-        """`given` are the arguments with their numbers as they came."""
+    def run(self, keys: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if (tracer := _tracer()) is not None:
-            return self._run_traced(tracer, keys, args, kwargs, given)
-        inputs = tensors_in((*given, *kwargs.values()) if kwargs else given)
+            return self._run_traced(tracer, keys, args, kwargs)
         if self._is_strict:
             cards.see_other_processes()
-        if self._special is not None:
-            call = functools.partial(self.call, keys, args, kwargs, inputs)
-            result = self._special(special.Call(self.op, call, self.results, given, kwargs, inputs))
+        if counters[NOTABLE] > books.read:
+            books.settle()
+        given, self._entered = (*args, *kwargs.values()) if kwargs else args, None
+        if running.call or self._is_followed or not self._may_repeat:
+            inputs, key, repeat = tensors_in(given), None, None
         else:
-            result = self.call(keys, args, kwargs, inputs)
-            self.results.fill(given, kwargs, inputs, result)
-        if self._takes_time and not running.call:
-            said = self._flags(given, kwargs, inputs) if self._flags else ()
-            tally.count(books.last_site, self.label, inputs, result, said)
+            inputs, parts = [], [self, activity.phase, activity.in_backward, books.any_foreign, *kwargs]
+            repeats.describe(given, parts, inputs, self._minds_floats)
+            repeat = repeats.known.repeats.get(key := (*parts, *self._switches()))
+        call = repeat.request if repeat and repeat.steps else functools.partial(self.call, keys, args, kwargs, inputs)
+        fill, number = (repeat.fill, repeat.call) if repeat else (self.results.fill, None)
+        if self._special is not None:
+            result = self._special(special.Call(self.op, call, self.results, args, kwargs, inputs))
+        else:
+            result = call()
+            later = fill and fill(args, kwargs, inputs, result)
+        if number is not None:
+            tally.again(books.last_site, number)
+        elif self._takes_time and not running.call:
+            said = self._flags(args, kwargs, inputs) if self._flags else ()
+            number = tally.count(books.last_site, self.label, inputs, result, said)
+        if key and not repeat and self._entered and repeats.is_second(key, inputs):
+            repeats.known.repeats[key] = repeat = repeats.Repeat(number, fill)
+            # Unless it is known to be new, a result may lie in an older block.
+            if (self._only_makes and repeat.plan(*self._entered, result)) or self.op._schema.is_mutable:
+                repeat.fill = None if self._special else later
         return result
 
     def _run_traced(self, tracer: Any, *arguments: Any) -> Any:
@@ -198,8 +219,7 @@ class Operator:
     ) -> Any:
         outer, result = running.call, None
         label, origin = (outer[2], outer[3]) if outer else (self.label, self._origin(inputs))
-        if counters[NOTABLE] > books.read:
-            books.settle()
+        args = _with_stand_ins(args, self.number_slots)
         if follow:
             running.is_dynamic = self._is_dynamic
         running.call, running.is_opaque, running.has_read = (self.label, args, label, origin), not follow, False
@@ -212,11 +232,10 @@ class Operator:
             return result
         finally:
             running.call, running.is_opaque = outer, False
-            if counters[NOTABLE] > books.read:
-                made = () if not self._is_dense else (result,) if type(result) is Tensor else tensors_in((result,))
-                books.enter(label, origin, made)
-                if books.read > books.REWIND_AT and not outer:
-                    books.rewind()
+            made = () if not self._is_dense else (result,) if type(result) is Tensor else tensors_in((result,))
+            entered = books.enter(label, origin, made) if counters[NOTABLE] > books.read else ([], [])
+            reads = follow or running.has_read or running.is_downloading or running.count is not None
+            self._entered = None if reads else entered
 
     def _origin(self, inputs: list[Tensor]) -> Origin:
         if self.label == "_to_copy" and inputs[0].is_cpu:

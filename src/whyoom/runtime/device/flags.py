@@ -1,4 +1,4 @@
-"""What decides an operator's time, beside its tensors' shapes."""
+"""What decides an operator's time and its requests, beside its tensors' shapes."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -7,12 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from whyoom.runtime.device.library import CAPTURING, counters
 from whyoom.runtime.process.torch_compat.operators import C, Op
 
 Flags = Callable[[Sequence[Any], dict[str, Any], list[Tensor]], tuple[str, ...]]
 
 _TELLING = ("transposed", "is_causal", "training", "train")
 _HAS_PRODUCTS = re.compile(r"convolution|rnn|mm(_|$)")
+_CUDNN_SWITCHES = re.compile("_get_cudnn_(enabled|benchmark|deterministic|depthwise_kernel)")
+_CUBLAS_SWITCHES = re.compile("_get_blas_preferred_backend|_get_cublaslt_prefer_.*|_cuda_tunableop_is_enabled")
 
 
 def reader(op: Op, label: str) -> Flags | None:
@@ -27,6 +30,17 @@ def reader(op: Op, label: str) -> Flags | None:
         return (*found, "tf32") if library and inputs[0].dtype is torch.float32 and _allows_tf32(library) else found
 
     return flags if telling or library else None
+
+
+def switches(name: str) -> Callable[[], tuple[Any, ...]]:
+    """Reads the settings that this operator's host code may go by."""
+    own = [C._get_deterministic_algorithms, torch.is_grad_enabled, torch.get_default_dtype]
+    if found := re.search("conv|cudnn|batch_norm|(mm)(_|\\.|$)", name):
+        library, names = ("cublas", _CUBLAS_SWITCHES) if found[1] else ("cudnn", _CUDNN_SWITCHES)
+        own += (lambda: _allows_tf32(library)), *(getattr(C, each) for each in filter(names.fullmatch, dir(C)))
+    device, stream, casts = C._cuda_getDevice, C._cuda_getCurrentRawStream, torch.is_autocast_enabled
+    kind = (lambda: C.get_autocast_dtype("cuda")) if hasattr(C, "get_autocast_dtype") else C.get_autocast_gpu_dtype
+    return lambda: (at := device(), stream(at), counters[CAPTURING], casts() and kind(), *[f() for f in own])
 
 
 def _crossing(_: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor]) -> tuple[str, ...]:

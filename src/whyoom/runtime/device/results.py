@@ -1,7 +1,8 @@
 """Gives an operator's results their values, with as little Python as can be for those that get none."""
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -16,6 +17,7 @@ from whyoom.runtime.process.torch_compat.operators import Op
 from whyoom.runtime.values import REAL, UNCOMPUTED, UNDECIDED, arguments, computing, outcomes
 from whyoom.runtime.values.computing import GUESSED_FLOATS, REAL_FLOATS, Computer, Decision
 
+Fill = Callable[[Sequence[Any], dict[str, Any], list[Tensor], Any], object]
 _DECISIONS_KEPT = 4096  # for each operator; shapes that never repeat must not fill the host
 _WITHOUT_GUESSES = ("backward", "optimizer")
 _WORKS = re.compile("convolution|attention|rnn|dist|linalg|fft|cholesky|triangular")  # the other cases of `_work`
@@ -36,17 +38,18 @@ class Results:
         self._may_work = bool(_PRODUCT.fullmatch(self._name.rstrip("_")) or _WORKS.search(self._name))
         self._decisions: dict[tuple[Any, ...], Decision] = {}
 
-    def fill(self, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor], result: Any) -> None:
-        """A new block starts out uncomputed."""
+    def fill(self, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor], result: Any) -> Fill | None:
+        """A new block starts out uncomputed. Gives what will do for inputs with the same shapes and states."""
         if counters[CAPTURING]:  # nothing runs then, and a replay is not seen
-            return self.forget_written(args, kwargs, inputs)
+            self.forget_written(args, kwargs, inputs)
+            return self.fill
         if self._computer.is_constant:
             # Inside another operator, a kernel that we never hear of fills what is left empty.
             if result.is_cuda and not (running.call and "empty" in self._name):
                 self._computer.fill_constant(args, result)
-            return None
+            return self.fill
         if self._is_ordinary and inputs and self._is_hopeless(inputs, result):
-            return self.forget_written(args, kwargs, inputs) if self._written else None
+            return self.fill if self._written and self.forget_written(args, kwargs, inputs) else None
         outputs = computing.new_outputs(result, inputs)
         work = _work(self._name, args, outputs or inputs) if self._may_work else 0
         key = (work, *kwargs, *[(each.numel(), each.dtype, each.is_cuda) for each in (*inputs, *outputs)])
@@ -55,22 +58,22 @@ class Results:
                 self._decisions.clear()
             decision = self._decisions[key] = self._computer.decide(work, args, kwargs, inputs, result)
         is_foreign = books.any_foreign and any(each.is_cuda and memory_of(each).is_foreign for each in inputs)
-        self._computer.fill(decision, args, kwargs, inputs, result)
-        if books.any_foreign:
-            self._pass_on_foreign(
-                is_foreign and not self.is_factory, [*outputs, *(inputs[at] for at in decision.written)]
-            )
-        return None
+        has_changed = self._computer.fill(decision, args, kwargs, inputs, result)
+        if not books.any_foreign:
+            return functools.partial(self._computer.fill, decision) if has_changed else None
+        self._pass_on_foreign(is_foreign and not self.is_factory, [*outputs, *(inputs[at] for at in decision.written)])
+        return self.fill
 
-    def forget_written(self, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor]) -> None:
+    def forget_written(self, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor]) -> bool:
+        """Whether anything was known."""
         if self._has_out or kwargs:
             written = [inputs[at] for at in arguments.written_positions(self._op, args, kwargs)]
         else:
             written = arguments.tensors_in([args[at] for at in self._written if at < len(args)])
-        for tensor in written:
-            memory = books.locate(tensor)
-            if memory is not None and (memory.state != UNCOMPUTED or memory.fill is not None):
-                values.forget(memory)
+        known = [each for each in map(books.locate, written) if each and (each.state, each.fill) != (UNCOMPUTED, None)]
+        for memory in known:
+            values.forget(memory)
+        return bool(known)
 
     def _is_hopeless(self, inputs: list[Tensor], result: Any) -> bool:
         """A quick form of the computer's own rules, for floats."""

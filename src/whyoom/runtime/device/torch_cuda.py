@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import functools
 import os
+import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ import torch
 
 from whyoom.core.capture.events import Configure, EmptyCache, Fraction
 from whyoom.core.settings import FLUSH_SECONDS
-from whyoom.runtime.device import books, cards, library, pools
+from whyoom.runtime.device import books, cards, library, pools, repeats
 from whyoom.runtime.observe import sites, tally
 from whyoom.runtime.process import patches, session
 from whyoom.runtime.process.torch_compat import allocator_options
@@ -43,6 +44,7 @@ def install() -> None:
     _after(C, _SETTERS, _configured)
     _after(C, ["_cuda_setMemoryFraction"], _limited)
     _after(C, _POOL_USERS, pools.begin)
+    _after(C, [name for name in dir(C) if re.match("_cuda_(?!get).*Workspace", name)], repeats.forget)
     _after(cuda.CUDAGraph, ["capture_begin"], pools.begin)
     _after(cuda.CUDAGraph, ["capture_begin"], lambda graph, *_: setattr(graph, "whyoom_start", tally.mark()))
     _after(cuda.CUDAGraph, ["capture_end"], _captured)

@@ -24,25 +24,24 @@ _marking = threading.RLock()
 _elements = Tensor.numel
 
 
-def count(site: int, op: str, inputs: list[Tensor], result: Any, flags: tuple[str, ...] = ()) -> None:
-    """Every operator comes this way, so its signature has only as much as tells calls apart."""
+def count(site: int, op: str, inputs: list[Tensor], result: Any, flags: tuple[str, ...] = ()) -> int:
+    """Gives the call's number. Its signature has only as much as tells calls apart."""
     made = (result.shape, result.dtype) if type(result) is Tensor else None
-    if not inputs:
-        signature: tuple[Any, ...] = op, flags, made
-    elif len(inputs) == 1:
-        signature = op, flags, made, (first := inputs[0]).shape, first.stride(), first.dtype
-    else:
-        first, second, *rest = inputs
-        layout = first.shape, first.stride(), first.dtype, second.shape, second.stride(), second.dtype
-        signature = op, flags, made, layout, sum(map(_elements, rest))
+    layouts = [(each.shape, each.stride(), each.dtype) for each in inputs[:2]]
+    signature: tuple[Any, ...] = op, flags, made, *layouts, sum(map(_elements, inputs[2:]))
     if made is None and type(result) is tuple:
         signature += tuple(_elements(each) if type(each) is Tensor else None for each in result)
     if (number := _calls.get(signature)) is None:
         results = [each for each in (result if type(result) in (tuple, list) else [result]) if isinstance(each, Tensor)]
         number = _describe(signature, op, list(map(_operand, inputs)), list(map(_operand, results)), flags)
+    return again(site, number)
+
+
+def again(site: int, number: int) -> int:
     _recent.extend((site, number))
     if len(_recent) > _LONGEST:
         mark()
+    return number
 
 
 def count_foreign(site: int, size: int) -> None:

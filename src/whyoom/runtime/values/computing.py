@@ -79,11 +79,9 @@ class Computer:
 
     def fill(
         self, decision: Decision, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor], result: Any
-    ) -> None:
-        if self.is_constant:
-            self.fill_constant(args, result)
-            return
-        outputs = [result] if decision.has_one_output else new_outputs(result, inputs)
+    ) -> bool:
+        """False if inputs with the same shapes and states would leave nothing to do."""
+        outputs, is_wanted = [result] if decision.has_one_output else new_outputs(result, inputs), False
         if decision.if_real or self.moves or decision.combines_masks:
             memories = [
                 values.memory_of(t) if there else None for t, there in zip(inputs, decision.on_device, strict=True)
@@ -99,15 +97,15 @@ class Computer:
                 # A spread goes by the places of its elements, which a move changes.
                 if stand_ins.is_unknown(typical) or not (isinstance(typical, stand_ins.Spread) and decision.if_guessed):
                     forget(values.memory_of(result), typical)
-                    return
+                    return typical is not None
             if state == UNCOMPUTED and decision.combines_masks:
                 self._combine_unknown_masks(args, kwargs, result)
-                return
-            if self._worth(decision, state, inputs, memories, outputs) and self._compute(
-                decision, state, args, kwargs, inputs, memories, result
-            ):
-                return
+                return True
+            can_compute = (is_wanted := self._is_wanted(decision, state)) and _fits(decision, inputs, memories, outputs)
+            if can_compute and self._compute(decision, state, args, kwargs, inputs, memories, result):
+                return True
         self._leave_uncomputed(decision, args, kwargs, inputs, outputs)
+        return is_wanted or decision.rule is not None or bool(decision.written)
 
     def _leave_uncomputed(
         self, decision: Decision, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor], made: list[Tensor]
@@ -172,33 +170,11 @@ class Computer:
             rule=outcomes.RULES.get(name) if discrete or name in outcomes.FOR_FLOATS else None,
         )
 
-    def _worth(
-        self,
-        decision: Decision,
-        state: int,
-        inputs: list[Tensor],
-        memories: list[Memory | None],
-        outputs: list[Tensor],
-    ) -> bool:
-        if not decision.if_real:
-            return False
-        if state != REAL and not (
-            decision.if_guessed and (decision.discrete or activity.phase not in ("backward", "optimizer"))
-        ):
-            return False
+    def _is_wanted(self, decision: Decision, state: int) -> bool:
         if state == UNCOMPUTED and self._needs_values:  # and so a check on what nobody computed passes
             return False
-        for position in decision.must_be_kept:
-            table = memories[position]
-            if table is not None and table.host is None and (table.state != REAL or table.size > 8 * REAL_FLOATS):
-                return False
-        for position in decision.written:
-            memory, tensor = memories[position], inputs[position]
-            if memory is not None and memory.host is None:
-                partly = memory.state == UNCOMPUTED and not values.covers(tensor, memory)
-                if (partly and memory.size > 4 * GUESSED_FLOATS) or not values.has_room(memory.size, tensor.dtype):
-                    return False
-        return all(values.has_room(tensor.nbytes, tensor.dtype) for tensor in outputs)
+        takes_guesses = decision.if_guessed and (decision.discrete or activity.phase not in ("backward", "optimizer"))
+        return decision.if_real and (state == REAL or takes_guesses)
 
     def _compute(
         self,
@@ -240,6 +216,20 @@ class Computer:
 
 
 _CPU = torch.device("cpu")
+
+
+def _fits(decision: Decision, inputs: list[Tensor], memories: list[Memory | None], outputs: list[Tensor]) -> bool:
+    for position in decision.must_be_kept:
+        table = memories[position]
+        if table is not None and table.host is None and (table.state != REAL or table.size > 8 * REAL_FLOATS):
+            return False
+    for position in decision.written:
+        memory, tensor = memories[position], inputs[position]
+        if memory is not None and memory.host is None:
+            partly = memory.state == UNCOMPUTED and not values.covers(tensor, memory)
+            if (partly and memory.size > 4 * GUESSED_FLOATS) or not values.has_room(memory.size, tensor.dtype):
+                return False
+    return all(values.has_room(tensor.nbytes, tensor.dtype) for tensor in outputs)
 
 
 def overwrites(op: Op) -> bool:

@@ -70,6 +70,13 @@ def is_making_from_data() -> bool:
     return not CAN_FETCH and C._dispatch_tls_is_dispatch_key_excluded(_SPARE)
 
 
+def _empty_strided(shape: Any, strides: Any, dtype: torch.dtype) -> Any:
+    return _direct(ops.aten.empty_strided.default, "CUDA")(shape, strides, dtype=dtype, device="cuda")
+
+
+empty_strided = getattr(C._dynamo.guards, "_empty_strided_cuda", _empty_strided)  # without the dispatcher
+
+
 def _fetch(name: str, key: str) -> Kernel:
     qualified = name if "::" in name else f"aten::{name}"
     return C._dispatch_get_computed_kernel_for_dispatch_key(qualified, getattr(_KEYS, key)).call_boxed  # type: ignore[no-any-return]
