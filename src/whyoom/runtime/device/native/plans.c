@@ -1,6 +1,8 @@
 /* The plans of cuBLASLt and cuDNN. Every problem has one, and Python says how much workspace it wants. */
 #include "library.h"
 
+#include <sys/mman.h>
+
 API int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void *b, void *c, void *d, void *preference,
                                        int wanted, void *results, int *found) {
   memset(results, 0, 96), *found = 1;
@@ -47,10 +49,12 @@ API int cudnnBackendGetAttribute(struct descriptor *descriptor, int name, int ty
 }
 
 /* cuSOLVER works out its buffers' sizes on the host, so the user's own copy is left to answer. It wants only a handle
- * whose fields are not null. */
+ * whose fields are not null. Some are the card's limits, so both halves of its address have to be above zero. */
 API int cusolverDnCreate(void ***out) {
-  static void *fields[8192];
-  for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) fields[i] = fields;
+  static void **fields;
+  if (!fields) fields = mmap((void *)0x700000010000, 1 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (fields == MAP_FAILED) return OUT_OF_MEMORY;
+  for (size_t i = 0; i < (1 << 16) / sizeof *fields; i++) fields[i] = fields;
   open_context(), *out = fields;
   return 0;
 }
