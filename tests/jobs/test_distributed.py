@@ -33,7 +33,8 @@ def test_collectives_carry_small_values_and_nccl_is_charged():
     assert run.stdout.count(" agrees") == 2, run
     for device in run.json["devices"]:
         [process] = device["processes"]
-        assert process["outside"] == 264 * MIB + 171_703_552  # over PCIe, with one peer in an all-to-all
+        # Over PCIe: a group with one peer in an all-to-all, and a group without.
+        assert process["outside"] == 264 * MIB + 171_703_552 + 95_542_446
         assert device["peak_allocated"] // GIB == 4
     assert run.json["host"]["peak"] < 4 * GIB
 

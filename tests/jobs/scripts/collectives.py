@@ -67,6 +67,7 @@ check_reductions()
 check_reductions(dist.new_group(backend="gloo"))
 check_moves()
 check_objects()
+check_reductions(dist.new_group())
 if on_gpu:
     dist.all_reduce(torch.ones(1 << 30, device="cuda"))  # 4 GiB, which must not travel
 dist.barrier()

@@ -24,7 +24,8 @@ def install() -> None:
     c10d: Any = torch.distributed.distributed_c10d
     backend = _backend_class()
     for module in (c10d, torch.distributed, C._distributed_c10d):
-        provide(module, ProcessGroupNCCL=backend)
+        later = filter(vars(module).__contains__, ("ProcessGroupNCCL2", "ProcessGroupNCCLLazy"))  # in torch 2.16
+        provide(module, **dict.fromkeys(("ProcessGroupNCCL", *later), backend))
     provide(c10d, _NCCL_AVAILABLE=True, default_pg_nccl_timeout=datetime.timedelta(minutes=10))
     for name in ("_unregister_process_group", "_unregister_all_process_groups"):
         if hasattr(c10d, name):
@@ -104,7 +105,7 @@ def _backend_class() -> type:
         supports_splitting = True  # which is also how PyTorch decides to connect early
         perform_nocolor_split = _shutdown = ignore
 
-        def __init__(self, store: Any, rank: int, size: int, options: _Options | None = None) -> None:
+        def __init__(self, store: Any, rank: int, size: int, options: _Options | None = None, *_: Any) -> None:
             given, own = options or _Options(), gloo._Options()
             own._devices, own._timeout = [gloo.create_device(hostname="127.0.0.1")], given._timeout
             if hasattr(own, "group_name"):
@@ -115,6 +116,9 @@ def _backend_class() -> type:
 
         def name(self) -> str:
             return "nccl"
+
+        def split(self, store: Any, ranks: list[int], options: _Options) -> "ProcessGroupNCCL":
+            return ProcessGroupNCCL(store, ranks.index(self.rank()), len(ranks), options)
 
         def eager_connect_single_device(self, device: torch.device) -> None:
             connect(self._group_name, device.index, self.size())
