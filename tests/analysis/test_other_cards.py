@@ -51,6 +51,17 @@ def test_each_card_is_judged_as_a_run_on_it_would_be():
     assert [verdicts[card] for card in ("rtx3080", "l4", "v100-32gb")] == ["oom", "fits", "unknown"]
 
 
+def test_a_workspace_that_each_product_gives_back_is_larger_on_an_h100_too():
+    def spare(size):
+        job = Job()
+        job.free(job.alloc(size, "scratch"), job.alloc(GIB))
+        capture = job.capture()
+        report = analyse(replace(capture, header=replace(capture.header, cards=[gpus.find("a100-80gb")])))
+        return next(card.spare for card in report.cards if card.id == "h100")
+
+    assert spare(8_519_680 + 512) - spare(8_519_680) == pytest.approx(32 * MIB - 8_519_680, abs=MIB)
+
+
 def test_a_card_that_failed_or_that_torch_has_no_kernels_for_is_not_named():
     job = Job()
     job.add(ev.BuiltFor, [75, 80, 90])

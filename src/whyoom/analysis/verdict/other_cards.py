@@ -43,6 +43,8 @@ class _Job:
         self._heads = {each.shape.dims[3] for each in self._attention if each.shape and len(each.shape.dims) == 4}
         self._builds = [each.architectures for process in run.processes for each in process.said(BuiltFor)]
         self._workspaces = [request for request in run.requests if request.site.origin == "workspace"]
+        if not self._workspaces:  # torch 2.16 takes one for each product, and gives it back
+            self._workspaces = [each for each in run.requests if each.size == overheads.blas_workspace(run.card)][:1]
 
     def runs_on(self, card: Card) -> bool:
         has_kernels = all(gpus.has_kernels(card, built) for built in self._builds)
