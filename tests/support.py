@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 WHYOOM = [sys.executable, "-m", "whyoom"]
 EXACT = ("--overhead", "0", "--cudnn-workspace", "none")  # no estimates, as on the null GPU
+LASTING_WORKSPACES = {"TORCH_CUBLAS_WORKSPACE_CACHE": "1"}  # cuBLAS's, as before torch 2.16
 EXAMPLE = ROOT / "examples/ppo_camera.py"
 # Arguments for the example that give a tenth of its batch, and a short run. It then needs over 1 GiB.
 A_TENTH = ("--n-envs", "2", "--n-steps", "500", "--batch-size", "1000", "--total-steps", "1000")

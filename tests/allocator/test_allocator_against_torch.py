@@ -2,11 +2,14 @@
 
 import json
 import os
+from importlib.metadata import version
 
 import allocator_steps
 import nullgpu
 import pytest
 from allocator_steps import MIB, Ours, play, random_steps
+
+from whyoom.core import versions
 
 CARD_MIB, OVERHEAD_MIB = 1001, 90
 SEEDS = range(int(os.environ.get("ALLOCATOR_SEEDS", 3)))
@@ -34,6 +37,8 @@ SCENARIOS = {
 def sequence(scenario, seed):
     settings, fraction, switches = SCENARIOS[scenario]
     steps = random_steps(f"{scenario} {seed}", CARD_MIB * MIB, streams=1 + seed % 3, switches=switches)
+    if versions.is_newer(version("torch"), "2.14") and "expandable" in f"{settings}{switches}":  # see `Allocator`
+        steps = [step for step in steps if step[0] != "malloc" or step[2] <= CARD_MIB * MIB]
     return [["change_settings", settings], ["set_fraction", fraction], *steps]
 
 

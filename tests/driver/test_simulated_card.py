@@ -115,7 +115,8 @@ def test_launches_options_and_a_lone_rank_are_as_on_a_real_card(tmp_path):
             mark[(1, 65_536)](x)
         with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
             torch.nn.functional.scaled_dot_product_attention(x[1:], x[1:], x[1:])
-            with pytest.raises(RuntimeError, match="invalid configuration"):  # the batch is a dimension of its grid
+            # The batch is a dimension of its grid, which torch 2.16 checks beforehand.
+            with pytest.raises(RuntimeError, match="invalid configuration|No available kernel"):
                 torch.nn.functional.scaled_dot_product_attention(x, x, x)
         dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
         dist.all_reduce(torch.ones(8, device="cuda"))

@@ -24,7 +24,7 @@ CAPTURE = (ROOT / "tests/capture/version1.whyoom").read_bytes()
 CAPTURES = [path.read_bytes() for path in sorted((ROOT / "tests/capture").glob("*.whyoom"))]
 LOGS = sorted((ROOT / "tests/importers/logs").iterdir())
 SNAPSHOT = pickle.dumps(two_devices(), 4)
-TEXT = b"\x8c\xfe" + b"x" * 254
+TEXT = b"X" + (4091).to_bytes(4, "little") + b"x" * 4091
 ODD = [None, -1, 0, 1, 1 << 62, 1 << 80, -(1 << 80), 0.5, "", "oom", "\x1b[2J", [], {}, [[]], [None], True]
 NUMBERS = [
     b"0",

@@ -40,8 +40,10 @@ with block("plain"):
     step(4000)
 with block("failing"):
     step(25_000)
+refused = torch.cuda.memory_stats()["num_ooms"]
 with block("workspace"):
     nn.Conv2d(3, 8, 3).cuda()(torch.zeros(4, 3, 32, 32, device="cuda"))
+found["caught"] = torch.cuda.memory_stats()["num_ooms"] - refused
 with block("capped"):
     torch.cuda.set_per_process_memory_fraction(0.2)
     step(4000)
@@ -87,7 +89,7 @@ def test_a_block_that_fails_has_a_report_and_prints_it(found):
 
 
 def test_a_failure_that_cudnn_catches_is_not_the_jobs(found):
-    assert f"allocate {2000 * MIB} bytes" in found["stderr"]
+    assert found["caught"] == 1
     assert (found["workspace"]["verdict"], found["workspace"]["findings"]) == ("fits", [])
 
 

@@ -40,7 +40,8 @@ subprocess.run([sys.executable, "-c", child], env=os.environ | {"CUDA_VISIBLE_DE
 @pytest.fixture(scope="module")
 def healthy(tmp_path_factory):
     pytest.importorskip("pynvml")
-    run = record(tmp_path_factory.mktemp("healthy"), HEALTHY, mib=4000, overhead_mib=300, others_mib=500, count=3)
+    card = {"mib": 4000, "overhead_mib": 300, "others_mib": 500, "count": 3}
+    run = record(tmp_path_factory.mktemp("healthy"), HEALTHY, env=support.LASTING_WORKSPACES, **card)
     assert run.status == 0, run
     return run
 

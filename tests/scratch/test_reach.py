@@ -97,7 +97,7 @@ def test_its_own_servers_and_terminals_need_no_option(place):
         for address in ("own.sock", f"\\0own-{os.getpid()}"):
             with socket.create_server(address, family=socket.AF_UNIX):
                 print(socket.socket(socket.AF_UNIX).connect_ex(address))
-        with multiprocessing.Manager() as manager:
+        with multiprocessing.get_context("fork").Manager() as manager:
             print(len(manager.list()))
         master, slave = pty.openpty()
         print(os.write(os.open(os.ttyname(slave), os.O_RDWR), b""))

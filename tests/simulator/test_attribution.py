@@ -1,7 +1,7 @@
 """Each live byte at the peak has a role, a module, a shape, a phase and a line of the user's."""
 
 import pytest
-from support import EXACT, simulate
+from support import EXACT, LASTING_WORKSPACES, simulate
 
 MIB = 1 << 20
 SCRIPT = """
@@ -31,7 +31,7 @@ SCRIPT = """
 
 @pytest.fixture(scope="module")
 def device(tmp_path_factory):
-    run = simulate(tmp_path_factory.mktemp("job"), SCRIPT, "--full", "--gpu", "rtx3080", *EXACT)
+    run = simulate(tmp_path_factory.mktemp("job"), SCRIPT, "--full", "--gpu", "rtx3080", *EXACT, env=LASTING_WORKSPACES)
     assert run.status == 0, run
     return run.json["devices"][0]
 

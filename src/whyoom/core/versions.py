@@ -4,7 +4,7 @@ import re
 
 OLDEST = "2.1"
 NEWEST_KNOWN = "2.16"
-NEWEST_KNOWN_PYTHON = "3.14"
+NEWEST_KNOWN_PYTHON = "3.15"
 
 
 def is_supported(version: str, oldest: str) -> bool:

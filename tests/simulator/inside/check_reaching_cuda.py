@@ -129,7 +129,7 @@ def test_save_and_load(zipped):
     torch.save(model.state_dict(), file, _use_new_zipfile_serialization=zipped)
     for location, device in ((None, CUDA), ("cpu", torch.device("cpu")), (CUDA, CUDA)):
         file.seek(0)
-        weight = torch.load(file, map_location=location)["weight"]
+        weight = torch.load(file, map_location=location, weights_only=zipped)["weight"]
         assert weight.device == device
         assert torch.equal(weight.cpu(), model.weight.cpu())
 

@@ -34,6 +34,7 @@ def test_a_masked_sum_is_applied_once():
     assert total.index_put_((mask,), torch.ones(2, device="cuda"), accumulate=True).tolist() == [1, 0, 1, 0]
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="gone from torch 2.16")
 @pytest.mark.filterwarnings("ignore")
 def test_a_traced_module_is_whole():
     layer, images = nn.Conv2d(3, 4, 3).cuda(), torch.ones(1, 3, 8, 8, device="cuda")

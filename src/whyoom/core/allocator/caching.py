@@ -16,7 +16,8 @@ _DEFAULTS = Options()
 class Allocator(Reserve):
     """The caching allocator of one process on one device.
 
-    Not modelled: the delay that `record_stream` puts on reuse.
+    Not modelled: the delay that `record_stream` puts on reuse, and that torch 2.16 opens no expandable range
+    for a request that is larger than one.
     """
 
     def __init__(self, driver: Driver, options: Options = _DEFAULTS) -> None:

@@ -19,8 +19,9 @@ from whyoom.runtime.host import checkpoints, pages
 from whyoom.runtime.host.fills import WEIGHTS
 from whyoom.runtime.process import patches, session
 from whyoom.runtime.process.imports import after_import
+from whyoom.runtime.process.torch_compat.operators import C
 
-_HAS_HOLES = hasattr(torch._C.PyTorchFileWriter, "write_record_metadata")  # from torch 2.4
+_HAS_HOLES = hasattr(C.PyTorchFileWriter, "write_record_metadata")  # from torch 2.4
 
 
 def install() -> None:
