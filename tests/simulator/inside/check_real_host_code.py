@@ -18,6 +18,8 @@ READERS = {
     "unique rows": (lambda x: x[:, :8].unique(dim=0), (512, 8)),
     "cholesky": (lambda x: torch.linalg.cholesky(x[:, :512]), (512, 512)),
     "least squares": (lambda x: torch.linalg.lstsq(x[:, :64], x[:, :2]).solution, (64, 2)),
+    "batched least squares": (lambda x: torch.linalg.lstsq(*x.view(2, -1, 8, 8)).solution, (16384, 8, 8)),
+    "batched qr": (lambda x: torch.linalg.qr(x[0].view(-1, 8, 8)).R, (64, 8, 8)),
     "matrix_exp": (lambda x: torch.linalg.matrix_exp(x[:, :512]), (512, 512)),
     "renormed rows": (lambda x: F.embedding(x.argmax(1), x, max_norm=1), (512, 4096)),
 }

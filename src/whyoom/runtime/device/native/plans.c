@@ -11,6 +11,11 @@ API int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, v
 API int cublasGetPointerMode_v2(void *handle, int *mode) { *mode = 0; return 0; }
 API int cublasGetMathMode(void *handle, int *mode) { *mode = 0; return 0; }
 
+/* These tell the host that their arguments were sound, through one of them. */
+#define SOUND(name, at) API int cublas##name##Batched(WORDS(PARAMETER)) { return *(int *)word##at = 0; }
+#define SOLVERS(type) SOUND(type##geqrf, 6) SOUND(type##gels, 9) SOUND(type##getrs, 9)
+SOLVERS(S) SOLVERS(D) SOLVERS(C) SOLVERS(Z)
+
 /* ---- cuDNN's graph interface: descriptors that remember only whether they lead to the plan without a workspace ---- */
 
 enum attribute { HEURISTICS_RESULTS = 202, PLAN_ENGINE_CONFIG = 401, PLAN_WORKSPACE_SIZE = 402, CONFIG_ENGINE = 300,
