@@ -286,20 +286,20 @@ def test_a_scan_lengthens_all_its_results_in_each_of_its_uses(tmp_path):
 
         layer = torch.nn.Linear(1024, 1024).cuda()
 
-        def scan(count, steps):
+        def scan(count, steps, name="states"):
             state = torch.ones(512, 1024, device="cuda")
-            outputs = [{"states": state[None]} for _ in range(count)]
+            outputs = [{name: state[None]} for _ in range(count)]
             for _ in range(steps - 1):
                 for _ in range(20):
                     state = layer(state).tanh()
                 for each in outputs:
-                    each["states"] = torch.cat([each["states"], state[None]])
-            return [len(each["states"]) for each in outputs]
+                    each[name] = torch.cat([each[name], state[None]])
+            return [len(each[name]) for each in outputs]
 
         with torch.no_grad():
             for step in range(20):
-                lengths = scan(1, 64) + scan(2, 64)
-                assert lengths == [64] * 3, lengths
+                lengths = scan(1, 64) + scan(2, 64) + scan(1, 64, "dreams" if step > 5 else "states")
+                assert lengths == [64] * 4, lengths
     """
     run = simulate(tmp_path, script)
     assert run.json["verdict"] == "fits" and "runs again" not in run.stderr and "Ran " in " ".join(run.json["notes"]), (
@@ -368,3 +368,28 @@ def test_a_counter_that_a_closure_shares_is_moved_once(tmp_path):
         main()
     """
     assert "ended at 100000" in simulate(tmp_path, script).stdout
+
+
+@long
+def test_a_loop_that_cannot_leap_spares_its_model_but_not_when_memory_rises(tmp_path):
+    script = """
+        import os, torch
+
+        model = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096) for _ in range(100)), torch.nn.Linear(4096, 1)).cuda()
+        kept, (source, sink) = [], os.pipe()
+        model[0].register_forward_hook(lambda *_: os.write(sink, b".") and None)
+        os.write(done := os.open("steps", os.O_CREAT | os.O_RDWR), b"-" * 1499 + b"+")
+        os.lseek(done, 0, 0)
+        with torch.no_grad():
+            while step := os.read(done, 1):  # nothing that a leap could move
+                if step == b"+":
+                    kept.append(torch.empty(1 << 30, dtype=torch.uint8, device="cuda"))
+                    before = torch.cuda.memory_allocated()
+                    torch.cuda.reset_peak_memory_stats()
+                model(torch.ones(1 << 12, 4096, device="cuda"))
+        print("calls", len(os.read(source, 9999)), "height", torch.cuda.max_memory_allocated() - before >> 20)
+    """
+    run = simulate(tmp_path, script)
+    assert "calls" in run.stdout, run
+    calls, height = re.search(r"calls (\d+) height (\d+)", run.stdout).groups()
+    assert int(calls) < 750 and int(height) == 3 * 64

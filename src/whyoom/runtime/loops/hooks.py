@@ -91,7 +91,7 @@ def turn(key: str) -> bool:
 
 def watch(key: str, apply: Callable[[Any, Any], Any], uses: tuple[str, ...], a: Any, b: Any) -> Any:
     """For a comparison, a remainder or a whole quotient. `uses` are the variables in it."""
-    result = apply(a, b)
+    result, now.compared = apply(a, b), now.compared + 1
     if apply in ORDERS and (type(result) is bool or _is_one_answer(result)):
         kind = guesses.kind_of(uses) if uses else 0
         if not kind and (isinstance(a, float) or isinstance(b, float)) and now.reads:

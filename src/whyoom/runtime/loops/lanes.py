@@ -70,6 +70,9 @@ class Loop(Protocol):
     @property
     def has_passes(self) -> bool: ...
 
+    @property
+    def is_stalled(self) -> bool: ...
+
     def turn(self, frame: FrameType) -> bool:
         """Before each iteration. False ends the loop."""
 
@@ -98,6 +101,7 @@ class Now(threading.local):
         self.turn = 0  # counts those of all loops that are watched
         self.stages: list[int] = []  # for each that has begun, the depth of the loop whose counter began it
         self.news = 0  # lanes and sides that were never seen before
+        self.compared = 0  # times, which is the one count of host work that costs nothing to keep
         self.gains = 0  # times that the peak rose
         self.reads = self.decided = 0  # guesses, and branches on them
         self.sliced = 0, False  # the length of the last thing that was, and whether it was an array

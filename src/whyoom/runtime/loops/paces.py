@@ -117,13 +117,15 @@ class Rhythm:
         self._unquiet = self._stage = self._first_stage = 0  # the last, of those whose rare events still count
         self._rare: set[Event] = set()  # in the last iteration
         self._outline: object = None  # of an ordinary iteration
-        self._heights, self._last_turn = (0, 0), 0  # the range of ordinary iterations
+        self._last_turn = self._restarted = 0
+        self._heights = 0, 0  # the range of ordinary iterations
         self._learned: dict[tuple[int, ...], Pace | None] = {}
 
     def restart(self) -> None:
         """A new run, in which every counter may begin anew."""
         if self._quiet and self._quiet[-1].end.turn == self._last_turn:
             self._quiet.pop()  # in a run's last iteration, an iterator that reads ahead stands still
+        self._restarted = self._last_turn
         for each in self.recurrences.values():
             each.last, each.is_current = None, False
 
@@ -165,6 +167,10 @@ class Rhythm:
         self._last_turn = end.turn
         self._happened |= dict.fromkeys(events, end.turn)
         if is_quiet:
+            if self._quiet and self._quiet[-1].end.turn <= self._restarted:
+                rising = {path for path, by in moves.items() if type(by) is int and by > 0} - self._erratic
+                if not rising <= self._quiet[-1].moves.keys():  # this run is not like the last
+                    self._quiet.clear()
             self._quiet.append(Window(start, end, moves, frozenset(events), height))
         for event in events:
             each = self._recurrence(event)

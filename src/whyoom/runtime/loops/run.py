@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 
 from whyoom.runtime.device import meter
-from whyoom.runtime.loops import gauge, hooks, net, peers, planning, reaching
+from whyoom.runtime.loops import gauge, hooks, net, peers, planning, reaching, remembering
 from whyoom.runtime.loops.lanes import now
 from whyoom.runtime.loops.leaping import Leaper
 from whyoom.runtime.loops.standing import SAMPLE, Standing
@@ -17,6 +17,7 @@ from whyoom.runtime.observe.activity import activity, progress
 from whyoom.runtime.process import session
 
 _HOST_TURNS, _INNER_TURNS = 300, 256  # before a loop is watched that leaves the GPU alone, or is inside a model
+_COMPARISONS = 100  # that count as one request
 _TRIAL = 4  # iterations for which a guess may not end a loop, to see whether it grows
 _FAREWELL = 3  # iterations in which a loop with no end may find its own
 
@@ -30,7 +31,7 @@ class Run(Standing):
         self._leaper: Leaper | None = None
         self._watch: Watch | None = None
         self._peak = gauge.Peak()
-        self._check_at, self._is_exhausted = 0, False
+        self._check_at, self._is_exhausted, self._compared = 0, False, now.compared
         if not now.loops and meter.in_use():
             gauge.read()  # from here on, gains are this loop's
         now.loops.append(self)
@@ -116,6 +117,7 @@ class Run(Standing):
             inner.leave_alone()
         level, _, requests = gauge.read()
         height, work = self._peak.value - max(level, self.level), requests - self.requests + self.history.host_work
+        work, self._compared = work + (now.compared - self._compared) // _COMPARISONS, now.compared
         if self._peak in gauge.peaks:
             self.work, self.history.work = self.work + work, self.history.work + work
             self.has_requests |= requests > self.requests
@@ -123,6 +125,8 @@ class Run(Standing):
             self.rises = (self.rises + 1) * (level > self.level)
         gauge.peaks.add(self._peak)
         self.requests, self.level = requests, level
+        if self.is_stalled:
+            remembering.install()
         if self._leaper and self.index < self._leaper.rests_until:
             self._stop_watching()
         elif self._watch is None and self._is_ripe():

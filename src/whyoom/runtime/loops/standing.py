@@ -77,6 +77,11 @@ class Standing:
         return self.work > SAMPLE * self.ran
 
     @property
+    def is_stalled(self) -> bool:
+        """It has run for long, and nothing has let it leap."""
+        return not self.skipped and self.index > 16 and self.work > _SHORT_JOB and not session.settings.full
+
+    @property
     def has_passes(self) -> bool:
         return gauge.tally.passes != self._passes
 

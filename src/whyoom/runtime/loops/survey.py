@@ -45,6 +45,7 @@ class Place(NamedTuple):
 
 
 _THINGS, _ITEMS = 20_000, 200  # that are looked at: in all, and of one container
+_OWN_DEPTH = 3  # to which the results in a loop's own variables are searched in each run, since they may differ
 SEQUENCES = tuple(type(iter(each)) for each in (range(0), range(1 << 70), [0], (0,), "", "é"))
 _FINITE = (*SEQUENCES, *(type(iter(each)) for each in ({0: 0}, {0: 0}.values(), {0: 0}.items(), {0}, deque([0]))))
 # Python gives no way to set these, but their layout has not changed since 3.0: the words after the object's header.
@@ -117,10 +118,12 @@ class Survey:
         found: dict[Path, Place] = {}
         seen: dict[int, Any] = {}
         pending = deque(
-            (hash(name), thing, None) for name, thing in roots if not is_narrow or hash(name) in self._focus
+            (hash(name), thing, None, _OWN_DEPTH * (name == 0 and not is_narrow))
+            for name, thing in roots
+            if not is_narrow or hash(name) in self._focus
         )
         while pending and len(seen) < _THINGS:
-            at, thing, owner = pending.popleft()
+            at, thing, owner, reach = pending.popleft()
             if id(thing) in seen:
                 continue
             seen[id(thing)] = thing
@@ -129,11 +132,11 @@ class Survey:
                     if type(part) in (int, float) or (type(part).__module__ == "numpy" and not sizes.is_array(part)):
                         if (value := lanes.number(part)) is not None and not isinstance(thing, tuple):
                             found[at, key] = Place(value, Kind.VALUE, thing, key)
-                    elif type(part) not in sizes.PLAIN and (
-                        (below := hash((at, key, key == -1))) in self._focus or is_whole
-                    ):
-                        self._parents[below] = at, key
-                        pending.append((below, part, (thing, key)))  # type: ignore[arg-type]
+                    elif type(part) not in sizes.PLAIN:
+                        is_own = reach > 0 and type(part) in (list, tuple, dict, Tensor)
+                        if (below := hash((at, key, key == -1))) in self._focus or is_whole or is_own:
+                            self._parents[below] = at, key
+                            pending.append((below, part, (thing, key), (reach - 1) * is_own))  # type: ignore[arg-type]
             except (RuntimeError, ReferenceError, ValueError, TypeError):  # another thread is changing it, or it is odd
                 continue
         return found

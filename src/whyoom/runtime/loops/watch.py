@@ -59,6 +59,8 @@ class Watch:
         is_narrow = self.is_ordinary and not is_whole and all(self.rhythm.is_familiar(each) for each in events)
         places = self._survey.look(frame, self._iterator, is_whole=is_whole, is_narrow=is_narrow)
         met = self._stale & places.keys()
+        if index < 2:  # this run may gather other results than the last did
+            met |= {path for path, each in places.items() if each.kind is Kind.DIMENSION and path not in self._values}
         is_odd, self._stale = is_odd or bool(met), self._stale - met
         moves = self._moves(places, touched, events)
         self._survey.whole_looks -= self._survey.whole_looks > 0
