@@ -393,3 +393,51 @@ def test_a_loop_that_cannot_leap_spares_its_model_but_not_when_memory_rises(tmp_
     assert "calls" in run.stdout, run
     calls, height = re.search(r"calls (\d+) height (\d+)", run.stdout).groups()
     assert int(calls) < 750 and int(height) == 3 * 64
+
+
+@long
+def test_a_counter_is_found_behind_slots_and_a_tuple_that_has_its_own_items(tmp_path):
+    script = """
+        import typing, torch
+
+        class Counter:
+            steps = 0
+
+        class Base:
+            pass
+
+        class Wrapper(Base):
+            __slots__ = ("inner",)
+
+        class Pair(typing.NamedTuple):
+            wrapper: Wrapper
+
+            def __getitem__(self, name):
+                return getattr(self, name)
+
+        pair, model = Pair(Wrapper()), torch.nn.Linear(64, 64).cuda()
+        pair.wrapper.inner = Counter()
+        while pair.wrapper.inner.steps < 500_000:
+            pair.wrapper.inner.steps += 1
+            model(torch.ones(8, 64, device="cuda")).sum().backward()
+    """
+    run = simulate(tmp_path, script)
+    assert run.json["verdict"] == "fits" and "of the 500,000 iterations" in " ".join(run.json["notes"]), run
+
+
+@long
+def test_a_job_that_misses_its_warm_up_gets_it_and_then_leaps(tmp_path):
+    script = """
+        import os, torch
+
+        model, steps = torch.nn.Linear(64, 64).cuda(), os.open("steps", os.O_CREAT | os.O_WRONLY)
+        for step in range(5_000_000):
+            os.write(steps, b".")
+            loss = model(torch.ones(8, 64, device="cuda")).sum()
+            if step >= 3000:
+                assert os.fstat(steps).st_size > 3000
+                loss.backward()
+        os.truncate(steps, 0)
+    """
+    run = simulate(tmp_path, script)
+    assert run.json["verdict"] == "fits" and run.stderr.count("runs again") == 1, run

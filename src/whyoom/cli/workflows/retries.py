@@ -65,6 +65,8 @@ class Retries:
         elif affordable:
             totals = accumulate(skipped[each] for each in affordable)
             cheapest = affordable[: max(1, sum(total < SPARED_WORK / 4 for total in totals))]
+            reached = {place: f"{place}@{turns}" for kind, place, turns in done if kind == "reached"}
+            cheapest = [reached.get(each, each) for each in cheapest]
             self.fields["spared"] += cheapest if self._runs < _MOST else [EVERYTHING]
         else:
             return None

@@ -14,6 +14,7 @@ THE_CLOCK = "<clock>"  # the variable that stands for a call of it
 _VALUES = 4096
 
 variables: dict[str, int] = {THE_CLOCK: CLOCK}
+_names = variables.keys()
 _values: dict[float, None] = {}
 controlled: set[str] = set()  # variables that are assigned in the branches of a decision
 
@@ -35,7 +36,7 @@ def kind_of(uses: tuple[str, ...]) -> int:
 def flow(site: tuple[tuple[str, ...], tuple[str, ...], bool], reads: int, value: Any) -> Any:
     """A value goes to some variables, or with none is returned. `reads` is the count before it was worked out."""
     targets, uses, is_plain = site
-    if reads == now.reads and variables.keys().isdisjoint(uses) and not is_known(value):
+    if reads == now.reads and _names.isdisjoint(uses) and not (isinstance(value, float) and value in _values):
         for name in targets:
             variables.pop(name, None)
         return value

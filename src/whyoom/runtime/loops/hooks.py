@@ -19,6 +19,7 @@ from whyoom.runtime.process import session
 NAME = "__whyoom__"  # of this module, among the builtins
 STREAK = "<streak>"  # among the variables that a comparison uses, if one counts bad results
 _IDLE_AFTER, _LOOK_AGAIN = 4, 16  # runs of a loop that did nothing on the GPU
+_UNFOLLOWED = contextlib.nullcontext()
 
 
 Begin = Callable[[str, bool, FrameType, Iterator[Any] | None], Loop]
@@ -73,11 +74,12 @@ def over(key: str, has_exits: bool, items: Any) -> Any:
     return Items(_begin(key, has_exits, sys._getframe(1), iter(items))) if _is_followed(key) and _begin else items
 
 
-def repeating(key: str, has_exits: bool) -> contextlib.ExitStack:
-    """Around `while`."""
+def repeating(key: str, has_exits: bool, is_certain: bool) -> contextlib.AbstractContextManager[Any]:
+    """Around `while`. `is_certain` if its test is a constant, so that its body runs."""
+    if not (_is_followed(key) and _begin):
+        return _UNFOLLOWED
     ending = contextlib.ExitStack()
-    if _is_followed(key) and _begin:
-        ending.callback(_begin(key, has_exits, sys._getframe(1), None).end)
+    ending.callback(_begin(key, has_exits, sys._getframe(1), None).end, is_certain)
     return ending
 
 

@@ -42,8 +42,8 @@ class Leaper:
         run, skipped = self._run, self._run.skipped
         run.history.rhythm.is_heavy = run.is_heavy
         watch.measure(frame, run.index, run.level, height)
-        if watch.calls and run.is_on_host:
-            run.history.host_work = min(watch.calls // CALLS + 4, SAMPLE // 10)
+        if watch.calls:
+            run.history.host_work = min(watch.calls // CALLS + 4, SAMPLE // 10 if run.is_on_host else SAMPLE)
         run.history.heights += [height] * watch.is_ordinary
         self._rose_at = run.work if watch.has_risen else self._rose_at
         self._calm = (self._calm + 1) * watch.is_ordinary
@@ -69,6 +69,8 @@ class Leaper:
         run, heights = self._run, self._run.history.heights
         if not run.skipped:
             return
+        if run.to_come > count:  # it broke off, and so need not be spared any further
+            net.tell("reached", run.key, count)
         total = count if run.released_at is None else None
         session.write(events.Shortened, run.where, count - run.skipped, total, None)
         if self._unassumed:
@@ -158,7 +160,7 @@ class Leaper:
         if run.is_open and pace.rise and not history.is_assumed:
             history.grows = history.is_assumed = True
             self._unassumed = f"With {max(history.longest, run.index):,}, tensors take {format_size(gauge.highest)}."
-        work = round(run.work / run.ran * turns)
+        work = round(min(run.work / run.ran, run.last_work if pace.period == 1 else run.work) * turns)
         net.tell("leapt", run.key, work)
         net.skip_writes(run.key, history.survey.open_files, work, matters=not run.trains)
         watch.leap(pace, turns / pace.period, frame, run.index)  # whole iterations, or lists get out of step

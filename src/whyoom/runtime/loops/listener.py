@@ -30,6 +30,8 @@ class Listener:
         tally = gauge.tally
         tally.passes += kind != "optimizer"
         tally.updates += kind != "forward"
+        for loop in now.loops:
+            loop.notice_pass()
         if kind == "forward":
             reaching.pause()
         if meter.in_use():

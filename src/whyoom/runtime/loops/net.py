@@ -24,6 +24,13 @@ def is_spared(key: str) -> bool:
     return key in session.settings.spared or EVERYTHING in session.settings.spared
 
 
+def spared_until(key: str) -> int:
+    """The iteration in which the job failed, in a loop that is spared only so far."""
+    return max(
+        (int(each.rpartition("@")[2]) for each in session.settings.spared if each.startswith(key + "@")), default=0
+    )
+
+
 def tell(kind: str, place: str, work: int = 0) -> None:
     """`work` is what it would take to do without."""
     with open(session.settings.interventions_file, "a") as file:

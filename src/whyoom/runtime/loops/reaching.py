@@ -11,7 +11,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 from whyoom.runtime.loops import compiling
 from whyoom.runtime.loops.lanes import now
@@ -49,7 +49,7 @@ def resume() -> None:
 
 
 def harvest() -> tuple[int, bool]:
-    """How many calls there were since `begin`, and whether any function has now been rewritten."""
+    """How many calls of the job and its libraries there were since `begin`, and whether any is now rewritten."""
     pause()
     profile, _here.profile = _here.profile, None
     entries = [each for each in profile.getstats() if isinstance(each.code, CodeType)] if profile else []
@@ -58,7 +58,10 @@ def harvest() -> tuple[int, bool]:
         _known.add(code)
         if _is_followed(code.co_filename):
             by_file[code.co_filename].add(code)
-    return sum(each.callcount for each in entries), bool(by_file) and _swap(by_file)
+    calls = sum(
+        each.callcount for each in entries if frames.owners[cast(Any, each.code).co_filename] != frames.PLUMBING
+    )
+    return calls, bool(by_file) and _swap(by_file)
 
 
 @contextlib.contextmanager

@@ -43,7 +43,7 @@ def _call(real: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: 
     if is_compiling() or activity.module is not None:
         return real(module, *args, **kwargs)
     is_plain = not kwargs and all(type(each) is Tensor for each in args) and not torch.is_grad_enabled()
-    is_spared = any(net.is_spared(each.key) for each in now.loops)
+    is_spared = any(net.is_spared(each.key) or each.index < net.spared_until(each.key) for each in now.loops)
     if not (is_plain and (is_spared or any(each.is_stalled for each in now.loops))):
         return real(module, *args, **kwargs)
     key = id(module), module.training, *((each.shape, each.dtype) for each in args)

@@ -72,8 +72,9 @@ class Rewriter(ast.NodeTransformer):
         if isinstance(node, ast.For):
             node.iter = _call("over", node.iter, key, has_exits, node.iter)
             return node
+        around = _call("repeating", node.test, key, has_exits, isinstance(node.test, ast.Constant))
         node.test = ast.copy_location(ast.BoolOp(ast.And(), [_call("turn", node.test, key), node.test]), node.test)
-        return ast.copy_location(ast.With([ast.withitem(_call("repeating", node.test, key, has_exits))], [node]), node)
+        return ast.copy_location(ast.With([ast.withitem(around)], [node]), node)
 
     visit_While = visit_For
 

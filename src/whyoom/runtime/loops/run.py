@@ -30,7 +30,7 @@ class Run(Standing):
         self._frame, self._is_inner = id(frame), activity.module is not None or activity.in_backward
         self._leaper: Leaper | None = None
         self._watch: Watch | None = None
-        self._peak = gauge.Peak()
+        self._peak, self._muted = gauge.Peak(), 0
         self._check_at, self._is_exhausted, self._compared = 0, False, now.compared
         if not now.loops and meter.in_use():
             gauge.read()  # from here on, gains are this loop's
@@ -82,6 +82,9 @@ class Run(Standing):
     def trains_on(self) -> bool:
         return self.trains and now.loops[0].released_at is None and not session.settings.full
 
+    def notice_pass(self) -> None:
+        self._mute(False)
+
     def notice_gains(self) -> None:
         gauge.read()
 
@@ -89,7 +92,8 @@ class Run(Standing):
         self.history.is_left_alone, self._check_at = True, 1 << 62
         self._stop_watching()
 
-    def end(self) -> None:
+    def end(self, has_run: bool = False) -> None:
+        self._mute(False)
         if self in self._siblings:
             self._siblings.remove(self)
         gauge.peaks.discard(self._peak)
@@ -97,7 +101,7 @@ class Run(Standing):
         is_idle = self.is_on_host and not self._leaper
         if self.is_on_host and self._leaper and not self.skipped:
             self.history.in_vain = self.index
-        hooks.idle_runs[self.key] = hooks.idle_runs[self.key] + (self.index > 1) if is_idle else 0
+        hooks.idle_runs[self.key] = hooks.idle_runs[self.key] + (has_run or self.index > 1) if is_idle else 0
         if self.has_exits and self.has_read and not (self._is_exhausted or self.skipped or self.has_bound):
             self.history.longest = max(self.history.longest, count)
         if session.settings.full and self.is_open and self.rises > _TRIAL and not self._is_exhausted:
@@ -120,6 +124,7 @@ class Run(Standing):
         work, self._compared = work + (now.compared - self._compared) // _COMPARISONS, now.compared
         if self._peak in gauge.peaks:
             self.work, self.history.work = self.work + work, self.history.work + work
+            self.last_work = work
             self.has_requests |= requests > self.requests
             self.risen += (level - self.level) * (self.index > 2)
             self.rises = (self.rises + 1) * (level > self.level)
@@ -130,9 +135,11 @@ class Run(Standing):
         if self._leaper and self.index < self._leaper.rests_until:
             self._stop_watching()
         elif self._watch is None and self._is_ripe():
+            self._mute(False)
             self._leaper = self._leaper or Leaper(self)
             self._watch = self._leaper.new_watch()
             now.watching, now.on_news = now.watching + 1, reaching.begin
+        self._mute(self.is_on_host and self.index > _HOST_TURNS and self._watch is None)
         if self._leaper and self._watch:
             self._leaper.turn(self._watch, frame, height)
             self.level, _, self.requests = gauge.read()
@@ -140,10 +147,20 @@ class Run(Standing):
             self._check_at = self.index + 1 + (0 if self.has_passes else self.index // 8)
         self._peak.value = 0
 
+    def _mute(self, is_muted: bool) -> None:
+        """Once a long loop on the host has shown its comparisons, those that watch it from outside only slow it."""
+        if self._siblings is now.loops and (is_muted or self._muted):
+            reaching.pause() if is_muted else reaching.resume()
+            total = now.watching + self._muted
+            now.watching, self._muted = (0, total) if is_muted else (total, 0)
+            now.on_news = reaching.begin if now.watching else None
+
     def _is_ripe(self) -> bool:
         """Watching costs more than a small iteration does."""
         history, left = self.history, self.left()
         if history.is_left_alone or net.is_spared(self.key) or session.settings.full:
+            return False
+        if session.settings.spared and self.index <= net.spared_until(self.key):
             return False
         if self.is_in_step:
             return self.index >= 2 and (left is None or left > 8)

@@ -53,6 +53,7 @@ class Standing:
         self.history, self.where = _histories[key, nesting], source.where(key)
         self.index = self.skipped = 0  # iterations begun, and those of them that were leapt
         self.work = self.requests = self.level = 0  # the last two are the process's, as this iteration began
+        self.last_work = 0  # since the turn before
         self.risen = 0  # bytes, in the real iterations after the first two
         self.rises = 0  # iterations in a row that left more on the card
         self.to_come = 3  # iterations, as last estimated

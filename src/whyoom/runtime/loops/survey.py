@@ -1,6 +1,7 @@
 """Finds each number that a loop can reach, whoever owns it. No code of the job's is run for that."""
 
 import bisect
+import contextlib
 import ctypes
 import enum
 import functools
@@ -151,10 +152,11 @@ class Survey:
         if issubclass(kind, list | deque | tuple) or (
             sizes.is_array(thing) and thing.dtype == object and thing.ndim == 1
         ):
-            length = filled(thing) if not issubclass(kind, tuple) else len(thing)
+            items = tuple.__getitem__(thing, slice(None)) if issubclass(kind, tuple) else thing
+            length = filled(thing) if not issubclass(kind, tuple) else len(items)
             found[at, Kind.LENGTH] = Place(length, Kind.LENGTH, thing)
             count = min(length, 1 if at in self._growing or length > _ITEMS else length)
-            return [(back - len(thing), thing[back]) for back in range(length - count, length)]
+            return [(back - len(items), items[back]) for back in range(length - count, length)]
         if issubclass(kind, _NOTHING_MOVES):
             if issubclass(kind, io.IOBase) and not thing.closed:
                 self.has_streams |= not thing.writable()
@@ -234,10 +236,9 @@ def _members(thing: Any) -> Iterable[tuple[Any, Any]]:
         return ()
     if issubclass(kind, nn.Module) and kind.__module__.startswith("torch.nn.modules."):
         return [(name, part) for name in _HOOKS if (part := vars(thing).get(name))]
-    try:
-        own = [("vars", object.__getattribute__(thing, "__dict__"))]
-    except AttributeError:
-        own = list(holders.attributes(thing).items())
+    own = list(holders.slots(thing).items())
+    with contextlib.suppress(AttributeError):
+        own.append(("vars", object.__getattribute__(thing, "__dict__")))
     return [*own, ("__class__", kind)] if _owner(kind) == frames.USER else own
 
 

@@ -33,6 +33,7 @@ class Watch:
         self._highest = self._fed = self._skipped = 0
         self.last_began = 0  # the turn in which the last real iteration did
         self.calls = 0  # of Python functions in the last iteration, if they were counted
+        self._is_counting = False
         self.is_ordinary = False  # the last iteration was
         self.has_risen = False  # memory did in it, with no period to say why
         self._stuck = stuck  # their operands stayed behind when a leap moved all else
@@ -44,7 +45,7 @@ class Watch:
     def measure(self, frame: FrameType, index: int, level: int, height: int) -> None:
         """Between two iterations. In a heavy one some comparison always chances to turn, and only counters matter."""
         (self.calls, has_swapped), start, is_heavy = reaching.harvest(), self._mark, self.rhythm.is_heavy
-        now.news += has_swapped
+        now.news, self.calls = now.news + has_swapped, self.calls * self._is_counting
         touched = lanes.touched_since(start.turn) if start else []
         events: set[Event] = {lane for lane in touched if start and lane.fired >= start.turn}
         is_news = start is not None and start.news != now.news
@@ -77,7 +78,8 @@ class Watch:
             self.is_ordinary = self.rhythm.add(start, end, moves, events, chance, height, is_odd)
             self._skipping.follow(start, end)
         self._fed = draws.here.fed
-        if not start or has_swapped:
+        self._is_counting = not start or has_swapped
+        if self._is_counting:
             reaching.begin()
 
     def places(self, frame: FrameType) -> dict[Path, Place]:

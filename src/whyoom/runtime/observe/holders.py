@@ -1,12 +1,14 @@
 """Finds the script's variables that hold many tensors or arrays, or a large autograd graph."""
 
+import contextlib
+import functools
 import sys
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from types import FrameType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -93,10 +95,24 @@ def _is_of_the_script(value: Any) -> bool:
 def attributes(value: Any) -> dict[str, Any]:
     """Without running any of the object's own code."""
     try:
-        return dict(object.__getattribute__(value, "__dict__"))
+        return {**object.__getattribute__(value, "__dict__"), **slots(value)}
     except AttributeError:
-        slots = getattr(type(value), "__slots__", ())
-        return {name: object.__getattribute__(value, name) for name in slots if hasattr(value, name)}
+        return slots(value)
+
+
+def slots(value: Any) -> dict[str, Any]:
+    """An object may have them beside a dictionary, and from any of its classes."""
+    found, kind = {}, cast(Any, type(value))
+    for slot in _slots_of(kind):
+        with contextlib.suppress(AttributeError):
+            found[slot.__name__] = slot.__get__(value)
+    return found
+
+
+@functools.lru_cache(4096)
+def _slots_of(kind: Any) -> list[Any]:
+    members = (each for base in kind.__mro__ if "__slots__" in vars(base) for each in vars(base).values())
+    return [each for each in members if type(each) is MemberDescriptorType]
 
 
 def _members(name: str, value: Any) -> Iterator[tuple[str, Any, int | None]]:
