@@ -7,6 +7,7 @@ from typing import Any
 from torch.utils.data import ConcatDataset, Subset
 
 from whyoom.runtime.loops import sizes
+from whyoom.runtime.loops.lanes import module_of
 from whyoom.runtime.observe import holders
 
 _ROWS, _DEPTH, _COLUMNS = 300_000, 3, 12
@@ -43,7 +44,7 @@ def _columns(dataset: Any, tables: set[int]) -> Iterator[list[Any]]:
         if id(thing) in seen or type(thing) in sizes.PLAIN:
             continue
         seen.add(id(thing))
-        package = type(thing).__module__.partition(".")[0]
+        package = module_of(thing).partition(".")[0]
         if sizes.is_dense(thing):
             if thing.shape[:1] == (length,) and thing.shape[1:] in ((), (2,)) and getattr(thing, "is_cpu", True):
                 yield thing.tolist()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from whyoom.runtime.loops.lanes import now
+from whyoom.runtime.loops.lanes import module_of, now
 
 METHODS = {
     *(name for name in dir(random.Random) if name.endswith("variate")),
@@ -96,6 +96,6 @@ def rehearse(since: int, latest: int, count: int) -> bool:
 
 def _is_random(function: Any) -> bool:
     owner = getattr(function, "__self__", None)
-    if isinstance(owner, random.Random) or type(owner).__module__.startswith("numpy.random"):
+    if isinstance(owner, random.Random) or module_of(owner).startswith("numpy.random"):
         return True
     return getattr(function, "__module__", None) in ("torch", "numpy.random")

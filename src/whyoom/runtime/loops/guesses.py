@@ -7,7 +7,7 @@ user's own code also by the variable that holds it.
 from datetime import datetime, timedelta
 from typing import Any
 
-from whyoom.runtime.loops.lanes import now
+from whyoom.runtime.loops.lanes import module_of, now
 
 SCORE, CLOCK = 1, 2
 THE_CLOCK = "<clock>"  # the variable that stands for a call of it
@@ -58,7 +58,7 @@ def _may_be_guess(value: Any, is_plain: bool) -> bool:
     """An integer that some function returns is more likely a count of steps."""
     if isinstance(value, int):
         return is_plain
-    is_array = type(value).__module__ == "numpy" or (type(value).__name__ == "Tensor" and value.is_cpu)
+    is_array = module_of(value) == "numpy" or (type(value).__name__ == "Tensor" and value.is_cpu)
     return is_array or isinstance(value, float | list | datetime | timedelta)
 
 

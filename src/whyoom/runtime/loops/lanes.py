@@ -132,12 +132,17 @@ def touched_since(turn: int) -> list[Lane]:
     return found
 
 
+def module_of(thing: Any) -> str:
+    """That of its type. Some extensions' types have none."""
+    return str(getattr(type(thing), "__module__", ""))
+
+
 def number(value: Any) -> Any:
     """A plain number, also for an array of integers that are all the same. None for anything else."""
     kind = type(value)
     if kind is int or kind is float:
         return value
-    if kind.__module__ == "numpy":
+    if module_of(value) == "numpy":
         if isinstance(value, float):
             return float(value)
         if kind.__name__.startswith(("int", "uint", "float")):

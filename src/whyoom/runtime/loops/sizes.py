@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, nn, strided
 
 from whyoom.runtime import values
+from whyoom.runtime.loops.lanes import module_of
 from whyoom.runtime.observe import holders
 
 PLAIN = frozenset((int, float, bool, str, bytes, type(None)))
@@ -63,7 +64,7 @@ def is_one_choice(item: Any) -> bool:
         return getattr(item, "is_cpu", True) and item.nbytes <= 8
     if type(item) in (list, tuple, dict):
         return len(item) <= 8 and all(map(is_one_choice, _parts(item)))
-    return type(item) in PLAIN or type(item).__module__ == "numpy"
+    return type(item) in PLAIN or module_of(item) == "numpy"
 
 
 def keys(item: Any) -> int:
@@ -76,7 +77,7 @@ def features(item: Any, depth: int = 4) -> list[float]:
         return [item]
     if isinstance(item, str | bytes | os.PathLike):
         return [_size(os.fspath(item))]
-    if is_dense(item) or type(item).__module__ == "numpy":
+    if is_dense(item) or module_of(item) == "numpy":
         is_number = item.nbytes <= 8 and getattr(item, "is_cpu", True) and item.shape in ((), (1,))
         return features(item.item()) if is_number else [item.nbytes, *item.shape]
     if not depth or item is None or isinstance(item, nn.Module | Tensor | type):

@@ -13,7 +13,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from whyoom.runtime.device.distributed import collectives
 from whyoom.runtime.loops import draws, gauge, loaders, peers, source
-from whyoom.runtime.loops.lanes import now
+from whyoom.runtime.loops.lanes import module_of, now
 from whyoom.runtime.loops.paces import Rhythm
 from whyoom.runtime.loops.survey import Survey
 from whyoom.runtime.observe.activity import activity
@@ -135,7 +135,7 @@ class Standing:
         items = self.iterator.__reduce__()[1][0] if type(self.iterator) is enumerate else self.iterator
         if isinstance(items, _BaseDataLoaderIter):
             return loaders.left(items)
-        hint = operator.length_hint(items, -1) if type(items).__module__ == "builtins" else -1
+        hint = operator.length_hint(items, -1) if module_of(items) == "builtins" else -1
         return hint if hint >= 0 else None
 
     def repeats(self) -> int:

@@ -10,7 +10,7 @@ from types import BuiltinFunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from whyoom.runtime.loops import formulas, hooks, lanes, sizes, survey, turning
-from whyoom.runtime.loops.lanes import PERIODS, Lane
+from whyoom.runtime.loops.lanes import PERIODS, Lane, module_of
 from whyoom.runtime.loops.paces import Pace
 from whyoom.runtime.loops.survey import Kind, Path, Place
 
@@ -98,7 +98,7 @@ def note_formula(site: tuple[str, str, tuple[formulas.Chain, ...]], result: Any,
         if not (any(map(_is_number, args)) and (is_table or not has_arrays) and all(map(_is_pure, args))):
             return _no_formula.add(key)
         _checked[key] = kinds
-    args = [lanes.number(each) if type(each).__module__ != "builtins" and _is_number(each) else each for each in args]
+    args = [lanes.number(each) if module_of(each) != "builtins" and _is_number(each) else each for each in args]
     return lanes.record_formula(key, formulas.function(text), args, result)
 
 
@@ -126,7 +126,7 @@ def _is_pure(thing: Any) -> bool:
         return first is not None and not sizes.is_on_device(first) and not callable(first)
     if sizes.is_dense(thing):
         return bool(getattr(thing, "is_cpu", True))
-    return type(thing) in sizes.PLAIN or thing is int or thing is float or type(thing).__module__ == "numpy"
+    return type(thing) in sizes.PLAIN or thing is int or thing is float or module_of(thing) == "numpy"
 
 
 def _moving(pace: Pace) -> set[Lane]:

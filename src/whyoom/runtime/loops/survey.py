@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from whyoom.runtime.loops import hooks, lanes, loaders, reaching, sizes
+from whyoom.runtime.loops.lanes import module_of
 from whyoom.runtime.observe import holders, stack
 from whyoom.runtime.process import frames
 
@@ -130,7 +131,7 @@ class Survey:
             seen[id(thing)] = thing
             try:  # -1 and -2 have one hash
                 for key, part in self._parts(at, thing, owner, found, is_narrow):
-                    if type(part) in (int, float) or (type(part).__module__ == "numpy" and not sizes.is_array(part)):
+                    if type(part) in (int, float) or (module_of(part) == "numpy" and not sizes.is_array(part)):
                         if (value := lanes.number(part)) is not None and not isinstance(thing, tuple):
                             found[at, key] = Place(value, Kind.VALUE, thing, key)
                     elif type(part) not in sizes.PLAIN:
@@ -138,7 +139,7 @@ class Survey:
                         if (below := hash((at, key, key == -1))) in self._focus or is_whole or is_own:
                             self._parents[below] = at, key
                             pending.append((below, part, (thing, key), (reach - 1) * is_own))  # type: ignore[arg-type]
-            except (RuntimeError, ReferenceError, ValueError, TypeError):  # another thread is changing it, or it is odd
+            except Exception:  # another thread is changing it, or it is odd
                 continue
         return found
 
@@ -245,7 +246,7 @@ def _members(thing: Any) -> Iterable[tuple[Any, Any]]:
 @functools.cache
 def _owner(kind: Any) -> int | None:
     """None for Python's own machinery and for ours, such as locks, queues and loggers, whose counts must stay true."""
-    module = str(kind.__module__)
+    module = str(getattr(kind, "__module__", "builtins"))
     if (package := module.partition(".")[0]) in _STANDARD_DATA:
         return frames.PLUMBING
     if (package in sys.stdlib_module_names and package != "__main__") or package == "whyoom":

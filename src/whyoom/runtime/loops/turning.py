@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from whyoom.runtime.loops import formulas, sizes
-from whyoom.runtime.loops.lanes import PERIODS, Lane, now
+from whyoom.runtime.loops.lanes import PERIODS, Lane, module_of, now
 
 _POINTS, _SLOW_POINTS = 200_000, 10_000  # at which a formula is worked out
 _STAGES = 24  # each change of a formula that has fewer is visited
@@ -65,7 +65,7 @@ def scanned(lane: Lane, rates: list[Any], lead: int, horizon: int) -> list[Any]:
     known = _targets.get((lane, fixed))
     if known and min(known[:2]) <= min(start, end) and max(start, end) <= max(known[:2]) + abs(rate) * horizon / 8:
         return known[2]
-    is_slow = any(type(each).__module__.startswith(("numpy", "torch")) for each in args)
+    is_slow = any(module_of(each).startswith(("numpy", "torch")) for each in args)
     is_whole = type(start) is int
     unit = 1 / abs(rate) if is_whole and (abs(rate) > 64 or rate % 1) else 1  # an inner loop's counter takes each value
     stride = max(1, math.ceil(horizon / unit / (_SLOW_POINTS if is_slow else _POINTS))) * unit

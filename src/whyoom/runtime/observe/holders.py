@@ -88,7 +88,7 @@ def _roots(frame: FrameType | None) -> Iterator[tuple[str, Any]]:
 
 
 def _is_of_the_script(value: Any) -> bool:
-    file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
+    file = getattr(sys.modules.get(getattr(type(value), "__module__", "")), "__file__", None)
     return isinstance(file, str) and frames.owners[file] == frames.USER
 
 
