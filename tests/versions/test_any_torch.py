@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from support import A_TENTH, EXACT, EXAMPLE, ROOT, reported, simulate
+from support import A_TENTH, EXACT, EXAMPLE, ROOT, reported, simulate, write
 
 from whyoom.core import versions
 
@@ -72,3 +72,28 @@ def test_a_checkpoint_takes_no_disk_and_loads(tmp_path):
     """
     run = simulate(tmp_path, script)
     assert re.findall(r"\[1, 3, 5\] (\d) True", run.stdout) == ["3", "4", "5"], run
+
+
+@pytest.mark.parametrize(("option", "expected"), [("--gpus", "3 2 [0, 1]"), ("--world", "2 1 [0, 0]")])
+def test_ranks_train_and_agree(tmp_path, option, expected):
+    script = """
+        import torch, torch.distributed as dist
+
+        dist.init_process_group("nccl")
+        torch.cuda.set_device(rank := dist.get_rank())
+        model = torch.nn.Sequential(torch.nn.Linear(4096, 4096), torch.nn.SyncBatchNorm(4096)).cuda()
+        model = torch.nn.parallel.DistributedDataParallel(model, device_ids=[rank])
+        model(torch.ones(8, 4096, device="cuda")).sum().backward()
+        dist.all_reduce(total := torch.tensor([rank + 1], device="cuda"))
+        dist.all_reduce(most := torch.tensor([rank + 1], device="cuda"), dist.ReduceOp.MAX)
+        dist.all_gather_object(ranks := [None, None], rank)
+        dist.barrier()
+        print("got", total.item(), most.item(), ranks)
+        dist.destroy_process_group()
+    """
+    write(tmp_path / "train.py", script)
+    launch = ("-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1", "train.py")
+    run = reported("simulate", "--gpu", "t4", option, "2", *launch, cwd=tmp_path)
+    assert run.json["verdict"] == "fits" and f"got {expected}" in run.stdout, run
+    weights = 4096 * 4096 * 4  # and as much again for their gradients, and for DDP's bucket
+    assert run.json["devices"][0]["peak_allocated"] == pytest.approx(3 * weights, rel=0.15)

@@ -9,9 +9,8 @@ from typing import Any
 
 import torch
 
-from whyoom.core.errors import WhyoomError
 from whyoom.runtime.process import patches, session
-from whyoom.runtime.process.torch_compat.operators import C
+from whyoom.runtime.process.torch_compat import process_groups
 
 
 def install() -> None:
@@ -30,7 +29,9 @@ def install() -> None:
     def new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         from whyoom.runtime.device.distributed import collectives  # most processes never make a group
 
-        if not hasattr(C._distributed_c10d.Work, "boxed"):
-            raise WhyoomError(f"whyoom cannot simulate collectives with torch {torch.__version__}. Use 2.4 or later.")
         collectives.install()
-        return create(*args, **kwargs)
+        if process_groups.has_boxes():
+            return create(*args, **kwargs)
+        from whyoom.runtime.device.distributed import plain_groups
+
+        return plain_groups.create(create, *args, **kwargs)

@@ -39,7 +39,7 @@ class _Group:
     def __init__(self, boxed: Any, index: int | None) -> None:
         global made
         made += 1
-        group = C._distributed_c10d.ProcessGroup.unbox(boxed)
+        group = C._distributed_c10d.ProcessGroup.unbox(boxed) if process_groups.has_boxes() else boxed
         self.backend, self.rank, self.size = group._get_backend(_DEVICE), group.rank(), group.size()
         self.name, self.is_nccl = group.group_name, index != _HOST and nccl.serves(group.group_name)
         if self.is_nccl:
@@ -82,8 +82,12 @@ def _finished(result: Sequence[Tensor] = ()) -> Any:
     return _work(future)
 
 
+def _boxed(work: Any) -> Any:
+    return work.boxed() if process_groups.has_boxes() else work
+
+
 def _done(result: Sequence[Tensor] = ()) -> Any:
-    return _finished(result).boxed()
+    return _boxed(_finished(result))
 
 
 def _combined(parcels: Sequence[Parcel], combine: Callable[[list[Tensor]], Tensor]) -> Parcel:
@@ -256,7 +260,7 @@ def _receive(tensors: list[Tensor], boxed: Any, peer: int, tag: int) -> Any:
             future.set_result([])
 
     threading.Thread(target=finish, daemon=True).start()
-    return _work(future).boxed()
+    return _boxed(_work(future))
 
 
 def _single(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -286,15 +290,18 @@ _KERNELS: dict[str, Callable[..., Any]] = {
 }
 
 
+def kernels() -> dict[str, Callable[..., Any]]:
+    return _KERNELS | (dict.fromkeys(("send", "recv_"), _doubt_peers) if session.settings.world else {})
+
+
 @functools.cache
 def install() -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about overriding a kernel
-        alone = dict.fromkeys(("send", "recv_"), _doubt_peers) if session.settings.world else {}
         # A fake group leaves host tensors as they are, and pickled objects travel in those.
         keys = ("CUDA", "CPU") if session.settings.world else ("CUDA",)
-        for (name, kernel), key in itertools.product((_KERNELS | alone).items(), keys):
-            if ops.has_kernel(f"c10d::{name}", key):
+        for (name, kernel), key in itertools.product(kernels().items(), keys):
+            if process_groups.has_boxes() and ops.has_kernel(f"c10d::{name}", key):
                 ops.register(f"c10d::{name}", kernel, key)
     process_groups.remember_reductions()
     # DDP would time the device in C++.

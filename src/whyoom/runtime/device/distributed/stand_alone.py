@@ -29,5 +29,6 @@ def install() -> None:
         session.note(f"Rank 0 stands for all {size} ranks, which were taken to hold as much as it does.")
 
     patches.replace(torch.distributed, "init_process_group", c10d.init_process_group)
-    process_groups.make_fake(nccl.serve)
+    if process_groups.has_boxes():
+        process_groups.make_fake(nccl.serve)
     process_groups.allow_partial_checkpoints()

@@ -18,6 +18,11 @@ c10d: Any = getattr(torch.distributed, "distributed_c10d", None)
 _asked: list[str] = []  # the reduction that Python last chose
 
 
+def has_boxes() -> bool:
+    """From torch 2.4, in which a kernel in Python can open a group and return a `Work`."""
+    return hasattr(C._distributed_c10d.Work, "boxed")
+
+
 def reduction(boxed: Any) -> str:
     """The name of the one that a collective's kernel was given: "SUM"."""
     if hasattr(boxed, "op"):
