@@ -63,7 +63,9 @@ class Retries:
         if forced and (done[-1][0] == "forced" or not affordable):
             self.fields["spared"] += forced[-1:] if self._runs < _MOST - 1 else forced
         elif affordable:
-            totals = accumulate(skipped[each] for each in affordable)
+            # Beside an outer loop that is spared, an inner one runs each time.
+            whole = {place: work for kind, place, work in reversed(done) if kind == "recurs"}
+            totals = accumulate(max(skipped[each], whole.get(each, 0)) for each in affordable)
             cheapest = affordable[: max(1, sum(total < SPARED_WORK / 4 for total in totals))]
             reached = {place: f"{place}@{turns}" for kind, place, turns in done if kind == "reached"}
             cheapest = [reached.get(each, each) for each in cheapest]

@@ -162,6 +162,8 @@ class Leaper:
             self._unassumed = f"With {max(history.longest, run.index):,}, tensors take {format_size(gauge.highest)}."
         work = round(min(run.work / run.ran, run.last_work if pace.period == 1 else run.work) * turns)
         net.tell("leapt", run.key, work)
+        if run.outer and not run.skipped:
+            net.tell("recurs", run.key, work * run.repeats())
         net.skip_writes(run.key, history.survey.open_files, work, matters=not run.trains)
         watch.leap(pace, turns / pace.period, frame, run.index)  # whole iterations, or lists get out of step
         run.index, run.skipped, self._calm = run.index + turns, run.skipped + turns, 0

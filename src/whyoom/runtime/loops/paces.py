@@ -34,7 +34,8 @@ class Mark(NamedTuple):
     news: int
     level: int
     block: int
-    position: int = 0  # in the tally of operators
+    position: int  # in the tally of operators
+    sites: int  # of comparisons that were met, and of code that may hold more
 
 
 class Window(NamedTuple):
@@ -92,6 +93,7 @@ class Pace:
 class _Recurrence:
     last: Mark | None = None
     windows: deque[Window] = field(default_factory=lambda: deque(maxlen=_IRREGULAR))
+    first: Mark | None = None  # before it first came, if that cost no more than an ordinary iteration
     count: int = 0
     is_current: bool = False  # it has happened in this run, so that its operands are this run's
 
@@ -167,10 +169,8 @@ class Rhythm:
         self._last_turn = end.turn
         self._happened |= dict.fromkeys(events, end.turn)
         if is_quiet:
-            if self._quiet and self._quiet[-1].end.turn <= self._restarted:
-                rising = {path for path, by in moves.items() if type(by) is int and by > 0} - self._erratic
-                if not rising <= self._quiet[-1].moves.keys():  # this run is not like the last
-                    self._quiet.clear()
+            if self._quiet and self._quiet[-1].end.turn <= self._restarted and self._newly_rising(moves):
+                self._quiet.clear()  # this run is not like the last
             self._quiet.append(Window(start, end, moves, frozenset(events), height))
         for event in events:
             each = self._recurrence(event)
@@ -178,8 +178,14 @@ class Rhythm:
                 each.windows.clear()  # it may have begun to keep something
             if (last := each.last) is not None:
                 each.windows.append(self._window(last, end, height))
+            each.first = start if not each.count and self._is_slight(start, end, height) else None
             each.last, each.count, each.is_current = end, each.count + 1, True
         return is_ordinary
+
+    def is_as_before(self, start: Mark, end: Mark, moves: dict[Path, Any], met: set[Path], events: set[Event]) -> bool:
+        """Whether an iteration was like the last run's, though it `met` numbers which that run had left behind."""
+        is_calm = not events and end.news == start.news and end.level <= start.level
+        return bool(met and self._quiet) and is_calm and self._newly_rising(moves) <= met
 
     def paces(self, least: int) -> list[Pace]:
         """Those that can be trusted, the longest first. `least` ordinary iterations must agree."""
@@ -211,9 +217,15 @@ class Rhythm:
     def is_idle(self, event: Event, pace: Pace, *, in_any_run: bool) -> bool:
         """Whether it has come again in this stage, kept nothing, and brought no comparison nearer to its first turn."""
         each = self.recurrences.get(event)
-        if each is None or not (each.windows and (each.is_current or in_any_run)):
+        if each is None or pace.rise or not (each.is_current or in_any_run):
             return False
-        if pace.rise or (last := each.windows[-1]).turns == 1:
+        if each.windows:
+            last = each.windows[-1]
+        elif each.first and self._quiet and self._quiet[-1].start.turn > each.first.turn:
+            last = self._window(each.first, self._quiet[-1].end, 0)
+        else:
+            return False
+        if last.turns == 1:
             return False
         own = ((path, by) for path, by in last.moves.items() if path not in pace.rates and type(by) is int)
         waits = any(by > 0 and _may_turn(*path) and not self.has_reset(path) for path, by in own)
@@ -239,6 +251,18 @@ class Rhythm:
             if outline != self._outline or not 0.95 * low <= height <= 1.05 * high:
                 self._first_stage, low, high = now.stage, height, height
         self._stage, self._outline, self._heights = now.stage, outline, (low, high)
+
+    def _is_slight(self, start: Mark, end: Mark, height: int) -> bool:
+        """As a line in a log is. With no new comparison in it, nothing can make a second time differ."""
+        if not self._quiet or end.sites != start.sites:
+            return False
+        usual = self._quiet[-1]
+        is_low = height <= max(each.height for each in self._quiet)
+        return is_low and end.block - start.block <= 1.05 * (usual.end.block - usual.start.block)
+
+    def _newly_rising(self, moves: dict[Path, Any]) -> set[Path]:
+        rising = {path for path, by in moves.items() if type(by) is int and by > 0}
+        return rising - self._erratic - self._quiet[-1].moves.keys()
 
     def _recurrence(self, event: Event) -> _Recurrence:
         return self.recurrences.get(event) or self.recurrences.setdefault(event, _Recurrence())

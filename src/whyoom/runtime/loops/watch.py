@@ -30,7 +30,7 @@ class Watch:
         for path in [path for path, value in survey.values.items() if path[1] is Kind.LENGTH and value <= _FEW]:
             del survey.values[path]  # a list of results may have had another length then, without being one that grows
         self._mark: Mark | None = None
-        self._highest = self._fed = self._skipped = 0
+        self._highest = self._fed = self._skipped = self._swaps = 0
         self.last_began = 0  # the turn in which the last real iteration did
         self.calls = 0  # of Python functions in the last iteration, if they were counted
         self._is_counting = False
@@ -46,6 +46,7 @@ class Watch:
         """Between two iterations. In a heavy one some comparison always chances to turn, and only counters matter."""
         (self.calls, has_swapped), start, is_heavy = reaching.harvest(), self._mark, self.rhythm.is_heavy
         now.news, self.calls = now.news + has_swapped, self.calls * self._is_counting
+        self._swaps += has_swapped
         touched = lanes.touched_since(start.turn) if start else []
         events: set[Event] = {lane for lane in touched if start and lane.fired >= start.turn}
         is_news = start is not None and start.news != now.news
@@ -62,7 +63,7 @@ class Watch:
         met = self._stale & places.keys()
         if index < 2:  # this run may gather other results than the last did
             met |= {path for path, each in places.items() if each.kind is Kind.DIMENSION and path not in self._values}
-        is_odd, self._stale = is_odd or bool(met), self._stale - met
+        self._stale -= met
         moves = self._moves(places, touched, events)
         self._survey.whole_looks -= self._survey.whole_looks > 0
         chance.update(each for each in events if is_heavy and type(each) is tuple)
@@ -70,12 +71,15 @@ class Watch:
         events |= {LEVEL} if has_risen else set()
         self._highest = level if has_risen or not start else self._highest
         now.turn += 1
-        self._mark = end = Mark(
-            {}, index, self._skipped, now.turn, now.stage, now.news, level, meter.mark(), tally.mark()
-        )
+        self._mark = end = self._marked({}, index, level)
         if start:
             self.last_began = start.turn
-            self.is_ordinary = self.rhythm.add(start, end, moves, events, chance, height, is_odd)
+            is_known = (
+                is_heavy and index > 1 and not is_odd and self.rhythm.is_as_before(start, end, moves, met, events)
+            )
+            self.is_ordinary = (
+                self.rhythm.add(start, end, moves, events, chance, height, is_odd or bool(met)) or is_known
+            )
             self._skipping.follow(start, end)
         self._fed = draws.here.fed
         self._is_counting = not start or has_swapped
@@ -120,17 +124,11 @@ class Watch:
         level, index = gauge.read().level, index + round(pace.period * far)
         self._highest, self._skipped = max(self._highest, level), self._skipped + round(pace.period * far)
         now.turn += 1
-        self._mark = Mark(
-            dict(self.rhythm.totals),
-            index,
-            self._skipped,
-            now.turn,
-            now.stage,
-            now.news,
-            level,
-            meter.mark(),
-            tally.mark(),
-        )
+        self._mark = self._marked(dict(self.rhythm.totals), index, level)
+
+    def _marked(self, totals: dict[Path, Any], index: int, level: int) -> Mark:
+        marks = meter.mark(), tally.mark(), len(now.lanes) + self._swaps
+        return Mark(totals, index, self._skipped, now.turn, now.stage, now.news, level, *marks)
 
     def _moves(self, places: dict[Path, Place], touched: list[Lane], events: set[Event]) -> dict[Path, Any]:
         found: dict[Any, Any] = {path: place.value for path, place in places.items()}

@@ -21,7 +21,7 @@ _METHODS = {
 }  # fmt: skip
 
 
-class _Group(C._distributed_c10d.ProcessGroup):  # type: ignore[misc, name-defined]
+class _Group(C._distributed_c10d.ProcessGroup):  # type: ignore[misc]
     group_name = asked_for = ""
 
     def __init__(self, store: Any, rank: int, size: int, timeout: Any) -> None:
@@ -38,7 +38,7 @@ class _Group(C._distributed_c10d.ProcessGroup):  # type: ignore[misc, name-defin
     def _has_hooks(self) -> bool:
         return False
 
-    def getBackendName(self) -> str:  # noqa: N802
+    def getBackendName(self) -> str:
         return self.asked_for
 
     def barrier(self, opts: Any = None) -> Any:
