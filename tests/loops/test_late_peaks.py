@@ -214,3 +214,15 @@ def test_a_loader_that_reads_ahead_is_not_leapt_past_its_end(tmp_path):
     """
     run = simulate(tmp_path, script, "--gpu", "t4")
     assert set(re.findall(r"batches (\d+)", run.stdout)) == {"16"} and "Ran " in run.stdout, run
+
+
+def test_a_peak_between_two_limits_is_seen(tmp_path):
+    script = """
+        import torch
+        net, begins = torch.nn.Linear(8, 8).cuda(), 60_000
+        assert not 2 < 1 < 1 / 0 and 0 < 1 <= 1 < (2 < 3 < 4) + 1
+        for step in range(100_000):
+            net(torch.empty(1 << 30 if begins < step < begins + 30 else 8, 8, device="cuda")).sum().backward()
+    """
+    run = simulate(tmp_path, script, "--gpu", "t4")
+    assert run.json["verdict"] == "oom", run

@@ -109,9 +109,16 @@ def watch(key: str, apply: Callable[[Any, Any], Any], uses: tuple[str, ...], a: 
     return result
 
 
-def between(key: str, applies: tuple[Any, Any], a: Any, b: Any, c: Any) -> Any:
-    """For `a < b < c`."""
-    return watch(key, applies[0], (), a, b) and watch(key + "+", applies[1], (), b, c)
+def link(key: str, apply: Callable[[Any, Any], Any], uses: tuple[str, ...], a: Any, b: Any) -> Any:
+    """For `a < b` in `a < b < c`, whose next comparison takes `b` from `linked`."""
+    if result := watch(key, apply, uses, a, b):
+        now.links.append(b)
+        return True
+    return result
+
+
+def linked() -> Any:
+    return now.links.pop()
 
 
 def pair(key: str, apply: Callable[[Any, Any], Any], a: Any, b: Any) -> tuple[Any, Any]:

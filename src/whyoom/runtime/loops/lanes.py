@@ -107,6 +107,7 @@ class Now(threading.local):
         self.gains = 0  # times that the peak rose
         self.reads = self.decided = 0  # guesses, and branches on them
         self.sliced = 0, False  # the length of the last thing that was, and whether it was an array
+        self.links: list[Any] = []  # the middle operand of a chained comparison
         self.on_news: Callable[[], None] | None = None
 
     @property

@@ -94,9 +94,13 @@ class Rewriter(ast.NodeTransformer):
             return self._formula(node)
         key, applies = source.key(self._file, node), [_ours(f"operator.{name}", node) for name in names]
         if len(names) > 1:
-            if len(names) > 2 or not isinstance(operands[2], ast.Name | ast.Attribute | ast.Constant):
-                return self.generic_visit(node)
-            return _call("between", node, key, _tuple(applies, node), *map(self.visit, operands))
+            lefts = [self.visit(node.left), *(_call("linked", node) for _ in names[1:])]
+            steps = zip(["link"] * (len(names) - 1) + ["watch"], applies, lefts, node.comparators, strict=True)
+            calls: list[ast.expr] = [
+                _call(hook, node, key + "+" * at, apply, (), left, self.visit(right))
+                for at, (hook, apply, left, right) in enumerate(steps)
+            ]
+            return ast.copy_location(ast.BoolOp(ast.And(), calls), node)
         last_names = [source.last_name(each) for each in _variables(node)]
         uses = [hooks.STREAK] if self._streaks.intersection(last_names) else []
         if self._is_users and ways.is_order(node):
@@ -239,10 +243,6 @@ def _at_start(node: Any, place: Any) -> Any:
     node.lineno = node.end_lineno = place.lineno
     node.col_offset = node.end_col_offset = place.col_offset
     return node
-
-
-def _tuple(items: list[ast.expr], place: ast.AST) -> ast.expr:
-    return ast.copy_location(ast.Tuple(items, ast.Load()), place)
 
 
 def _call(name: str, place: ast.AST, *arguments: Any) -> ast.Call:
