@@ -441,3 +441,18 @@ def test_a_job_that_misses_its_warm_up_gets_it_and_then_leaps(tmp_path):
     """
     run = simulate(tmp_path, script)
     assert run.json["verdict"] == "fits" and run.stderr.count("runs again") == 1, run
+
+
+@pytest.mark.slow
+def test_a_model_is_traced_as_on_the_host(tmp_path):
+    if not hasattr(pytest.importorskip("torch").jit, "trace"):
+        pytest.skip("this torch has no tracer")
+    script = """
+        import torch
+
+        model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Sequential(torch.nn.Linear(8, 2))).cuda().eval()
+        traced = torch.jit.trace(model, torch.ones(4, 8, device="cuda"))
+        print("nodes", [each.kind() for each in traced.inlined_graph.nodes() if "prim" not in each.kind()])
+    """
+    run = simulate(tmp_path, script)
+    assert run.json["verdict"] == "fits" and "nodes ['aten::linear', 'aten::linear']" in run.stdout, run

@@ -44,7 +44,7 @@ def allow(loader: Any, *, may_repeat: bool) -> None:
 
 def _get_iterator(real: Callable[[Any], Any], loader: Any) -> Any:
     has_leapt = type(loader.batch_sampler) is BatchSampler and loader.batch_sampler in _allowed
-    if not (has_leapt and loader.num_workers) or loader.persistent_workers or loader.worker_init_fn:
+    if not (has_leapt and loader.num_workers) or loader.persistent_workers:
         return real(loader)
     loader = copy.copy(loader)
     loader.num_workers = loader.timeout = 0
