@@ -53,6 +53,13 @@ def dict_of_milestones():
 
 
 @reached
+def a_table_of_phases():
+    for step in range(STEPS):
+        phase = step // 25_000
+        train([SMALL, SMALL, 512, 512, LARGE, SMALL, SMALL, SMALL][phase])
+
+
+@reached
 def one_entry_of_an_array():
     table = np.full(STEPS, SMALL)
     table[123_456] = LARGE

@@ -69,7 +69,7 @@ def scanned(lane: Lane, rates: list[Any], lead: int, horizon: int) -> list[Any]:
     is_whole = type(start) is int
     unit = 1 / abs(rate) if is_whole and (abs(rate) > 64 or rate % 1) else 1  # an inner loop's counter takes each value
     stride = max(1, math.ceil(horizon / unit / (_SLOW_POINTS if is_slow else _POINTS))) * unit
-    at = {stride * each for each in range(1, int(horizon / stride) + 1)}
+    at = {stride * each for each in range(int(horizon / stride) + 1)}  # from here, since the next may be a stage
     for each in _landmarks(lane.apply, args) if stride > unit else ():
         at |= {ahead for step in (0, 1) if 0 < (ahead := (each + step - start) / rate) <= horizon}
     windows, results = sorted(at), list[Any]()
