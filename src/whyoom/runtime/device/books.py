@@ -143,7 +143,7 @@ def enter_as(described: list[Description], events: list[Event]) -> None:
             device.requests += 1
             device.level = level = device.level + counted
             if level > device.peak:
-                device.peak = level
+                device.peak, device.largest = level, max(device.largest, counted)
             out.alloc(
                 number, device.number, size, pools.stream_of(address, stream) if pools.in_use else stream, site, shape
             )

@@ -20,7 +20,7 @@ class Device:
     def __init__(self, index: int) -> None:
         self.index, self.number = index, library.native.whyoom_card(index)  # as the script counts, and the capture
         self.card = session.settings.cards[self.number]
-        self.level = self.peak = self.highest = self.requests = 0  # the peak is since the last reading
+        self.level = self.peak = self.highest = self.largest = self.requests = 0  # the peak is since the last reading
         self.outside: dict[str, int] = {}
 
     def hold(self, kind: str, size: int, uncertainty: int, label: str | None = None) -> None:

@@ -1,7 +1,9 @@
 """What this process holds on the cards, read off the books."""
 
+from itertools import takewhile
 from typing import NamedTuple
 
+from whyoom.core.units import MIB
 from whyoom.runtime.device import books
 from whyoom.runtime.device.books import Memory
 from whyoom.runtime.device.cards import device, opened
@@ -26,6 +28,17 @@ def blocks() -> list[Memory]:
     """Those that are live."""
     books.settle()
     return list(books.live.values())
+
+
+def holds_large(first: int, last: int) -> bool:
+    """Whether a block of the large pool is live that was made between these marks."""
+    newer = takewhile(lambda each: each.number > first, reversed(blocks()))
+    return any(each.number < last and each.size > MIB for each in newer)
+
+
+def largest() -> int:
+    """Of the blocks that raised a peak."""
+    return max((each.largest for each in list(opened.values())), default=0)
 
 
 def mark() -> int:

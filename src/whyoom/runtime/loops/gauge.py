@@ -118,15 +118,19 @@ def tell_peak() -> None:
         out.write(events.SkippedPeak(out.now(), extra))
 
 
-def doubt_uneven(heights: list[int], where: str, *, may_pin: bool) -> None:
-    """`heights` are those of the real iterations. The shares cover the errors on random scripts."""
+def doubt_uneven(heights: list[int], where: str, tallest: int, *, may_pin: bool) -> None:
+    """`heights` are those of the real iterations, and `tallest` that of one beside which blocks linger.
+
+    The shares cover the errors on random scripts.
+    """
     global _doubted
     spread = max(heights) - min(heights)
     # It matters which step meets the fullest card, and many sizes leave gaps that a few do not.
     timing = min(told, spread) // 4
     gaps = spread // 8 * (len(set(heights)) > _FEW_SIZES)
     pinned = may_pin * spread // 2  # about one of the large step's blocks
-    if (bound := gaps + max(timing, pinned)) > meter.room() // 500:
+    split = min(tallest - min(heights), 2 * meter.largest()) // 4  # where such a block lands depends on every step
+    if (bound := max(split, gaps + max(timing, pinned))) > meter.room() // 500:
         _doubted = _doubted or where  # one doubt for the process, since its loops do not add up
         text = "Steps differ in size, so those that were skipped may need somewhat more."
         session.doubt("shapes-vary", text, where=_doubted, bound=bound, next=FULL)

@@ -7,6 +7,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from whyoom.core.capture import events
 from whyoom.core.units import format_size
+from whyoom.runtime.device import meter
 from whyoom.runtime.loops import draws, gauge, loaders, net, peers, planning, source, streams, ways
 from whyoom.runtime.loops.growth import Growth
 from whyoom.runtime.loops.lanes import Lane
@@ -39,18 +40,20 @@ class Leaper:
         return Watch(self._run.history.rhythm, self._run.history.survey, self._growth, self._stuck, self._run.iterator)
 
     def turn(self, watch: Watch, frame: FrameType, height: int) -> None:
-        run, skipped = self._run, self._run.skipped
-        run.history.rhythm.is_heavy = run.is_heavy
+        run, skipped, history = self._run, self._run.skipped, self._run.history
+        history.rhythm.is_heavy, history.tallest = run.is_heavy, max(history.tallest, height)
+        if history.leapt_at and not history.lingers:
+            history.lingers = meter.holds_large(history.leapt_at, watch.last_block)
         watch.measure(frame, run.index, run.level, height)
         if watch.calls:
-            run.history.host_work = min(watch.calls // CALLS + 4, SAMPLE // 10 if run.is_on_host else SAMPLE)
-        run.history.heights += [height] * watch.is_ordinary
+            history.host_work = min(watch.calls // CALLS + 4, SAMPLE // 10 if run.is_on_host else SAMPLE)
+        history.heights += [height] * watch.is_ordinary
         self._rose_at = run.work if watch.has_risen else self._rose_at
         self._calm = (self._calm + 1) * watch.is_ordinary
         if run.released_at is not None or (self._calm > 8 and self._calm % 8 and not run.is_in_step):
             self._vain += 1
             return
-        paces = run.history.rhythm.paces(2 if run.is_heavy else 3) if self._may_leap(watch) else []
+        paces = history.rhythm.paces(2 if run.is_heavy else 3) if self._may_leap(watch) else []
         if run.is_in_step:
             self._leap_in_step(watch, paces, frame)
         else:
@@ -80,7 +83,8 @@ class Leaper:
         self._growth.tell(total, is_final=True)
         gauge.read()
         gauge.tell_peak()
-        gauge.doubt_uneven(heights, run.where, may_pin=self._growth.may_pin)
+        tallest = run.history.tallest if run.has_extremes else max(heights)
+        gauge.doubt_uneven(heights, run.where, tallest * run.history.lingers, may_pin=self._growth.may_pin)
         if self.stream:
             self.stream.doubt_rest(run.where, total and run.skipped)
         elif run.is_ragged and (more := gauge.beyond_highest(heights, run.skipped)):
@@ -153,7 +157,7 @@ class Leaper:
             return
         turns = round(far * pace.period)
         if not run.skipped:
-            history.has_leapt, left = True, run.left()
+            history.leapt_at, left = history.leapt_at or meter.mark(), run.left()
             peers.watch_for_stall()
             updates = progress.steps or gauge.tally.updates if run.trains else None
             session.write(events.Shortened, run.where, run.index, left and run.index + left, updates)

@@ -166,7 +166,7 @@ class Run(Standing):
             return self.index >= 2 and (left is None or left > 8)
         if left is not None and left < 4:
             return False
-        if history.has_leapt and peers.ranks() == 1:
+        if history.leapt_at and peers.ranks() == 1:
             return True
         is_helper = threading.current_thread() is not threading.main_thread() and not self.has_batches
         if not self.index or (not self.trains and (is_helper or peers.is_worker())):

@@ -32,13 +32,15 @@ class History:
     rhythm: Rhythm = field(default_factory=Rhythm)
     survey: Survey = field(default_factory=Survey)
     heights: list[int] = field(default_factory=list)  # of its real iterations' peaks, above the level
+    tallest: int = 0  # of them and of its rare iterations'
     work: int = 0
     host_work: int = 4  # of one iteration
     in_vain: int = 0  # iterations of a run on the host that was watched and never leapt, as one that fills a batch is
     longest: int = 0  # of the runs that a guess may have ended
     ends_at: Fraction | None = None  # the iteration, as last estimated
     grows: bool | None = None  # when it is kept going
-    has_leapt: bool = False
+    leapt_at: int = 0  # the mark of blocks at its first leap
+    lingers: bool = False  # since then, a large block has outlived the iteration after its own
     is_left_alone: bool = False
     is_assumed: bool = False  # to run to its limit, as the report has said
 
@@ -148,4 +150,4 @@ class Standing:
     def is_short(self, turns: float) -> bool:
         """A job with little work left after so many more iterations simply runs."""
         rest = self.work / self.ran * turns * self.repeats()
-        return not self.history.has_leapt and self.requests + rest <= _SHORT_JOB
+        return not self.history.leapt_at and self.requests + rest <= _SHORT_JOB

@@ -42,6 +42,11 @@ class Watch:
         self.first_block = meter.mark()
         rhythm.restart()
 
+    @property
+    def last_block(self) -> int:
+        """The mark of blocks as the iteration under way began."""
+        return self._mark.block if self._mark else 0
+
     def measure(self, frame: FrameType, index: int, level: int, height: int) -> None:
         """Between two iterations. In a heavy one some comparison always chances to turn, and only counters matter."""
         (self.calls, has_swapped), start, is_heavy = reaching.harvest(), self._mark, self.rhythm.is_heavy
