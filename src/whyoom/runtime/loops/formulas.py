@@ -7,31 +7,13 @@ from typing import Any
 
 from whyoom.runtime.loops import source
 
-PURE = {
-    *[
-        "int",
-        "round",
-        "abs",
-        "min",
-        "max",
-        "float",
-        "pow",
-        "floor",
-        "ceil",
-        "exp",
-        "log",
-        "log2",
-        "log10",
-        "sqrt",
-        "sin",
-        "cos",
-        "tanh",
-        "interp",
-        "clip",
-    ],
-    *["searchsorted", "digitize", "bisect", "bisect_left", "bisect_right", "get"],
-}
+_STEADY = {"int", "float", "str", "range", "min", "max", "round"}
+PURE = _STEADY | {
+    "abs", "pow", "floor", "ceil", "exp", "log", "log2", "log10", "sqrt", "sin", "cos", "tanh", "interp", "clip",
+    "searchsorted", "digitize", "bisect", "bisect_left", "bisect_right", "isin", "get", "keys", "count",
+}  # fmt: skip
 _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Tuple, ast.List, ast.Dict, ast.Slice, ast.Compare, ast.Subscript)
+_TEXT = (ast.JoinedStr, ast.FormattedValue)
 
 Chain = tuple[str, ...]  # a variable, then attributes and keys
 
@@ -59,16 +41,17 @@ def spelled(node: ast.expr) -> tuple[str, tuple[Chain, ...]] | None:
         if found := chain(part):
             return chains.setdefault(found, ast.Name(f"v{len(chains)}", ast.Load()))
         if isinstance(part, ast.Call) and source.last_name(part.func) in PURE and not part.keywords:
-            is_curved |= source.last_name(part.func) not in ("int", "float", "min", "max", "round") and bool(part.args)
-            if isinstance(part.func, ast.Attribute) and isinstance(part.func.value, ast.Dict):
-                return ast.Call(ast.Attribute(abstract(part.func.value), "get", ast.Load()), abstract(part.args), [])
+            is_curved |= source.last_name(part.func) not in _STEADY and bool(part.args)
+            if isinstance(part.func, ast.Attribute) and isinstance(part.func.value, ast.Dict | ast.List | ast.Tuple):
+                method = ast.Attribute(abstract(part.func.value), part.func.attr, ast.Load())
+                return ast.Call(method, abstract(part.args), [])
             if part.args and isinstance(getattr(part.args[0], "value", None), str):
                 raise ValueError
-        elif not isinstance(part, _ARITHMETIC):
+        elif not isinstance(part, (*_ARITHMETIC, *_TEXT, ast.Set)):
             raise ValueError
         is_curved |= isinstance(getattr(part, "op", None), ast.Pow | ast.BitAnd | ast.LShift | ast.RShift)
-        is_curved |= isinstance(part, ast.Subscript) and any(isinstance(x, ast.Name) for x in ast.walk(part.slice))
-        is_curved |= isinstance(part, ast.Compare) and isinstance(part.ops[0], ast.In) and bool(chain(part.left))
+        is_curved |= isinstance(part, ast.Subscript) and _varies(part.slice)
+        is_curved |= isinstance(part, ast.Compare) and type(part.ops[0]) in (ast.In, ast.NotIn) and _varies(part.left)
         return type(part)(**{name: abstract(value) for name, value in ast.iter_fields(part)})
 
     try:
@@ -78,6 +61,10 @@ def spelled(node: ast.expr) -> tuple[str, tuple[Chain, ...]] | None:
     if not is_curved or not chains:
         return None
     return f"lambda {', '.join(each.id for each in chains.values())}: {ast.unparse(body)}", tuple(chains)
+
+
+def _varies(node: ast.expr) -> bool:
+    return any(isinstance(each, ast.Name) for each in ast.walk(node))
 
 
 @functools.cache

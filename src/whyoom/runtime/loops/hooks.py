@@ -18,8 +18,10 @@ from whyoom.runtime.process import session
 
 NAME = "__whyoom__"  # of this module, among the builtins
 STREAK = "<streak>"  # among the variables that a comparison uses, if one counts bad results
+MIRRORED = "<mirrored>"  # the last of them, if its limit is on the left
 _IDLE_AFTER, _LOOK_AGAIN = 4, 16  # runs of a loop that did nothing on the GPU
 _UNFOLLOWED = contextlib.nullcontext()
+_MIRRORS = dict(zip(ORDERS, (operator.gt, operator.ge, operator.lt, operator.le), strict=True))
 
 
 Begin = Callable[[str, bool, FrameType, Iterator[Any] | None], Loop]
@@ -105,6 +107,8 @@ def watch(key: str, apply: Callable[[Any, Any], Any], uses: tuple[str, ...], a: 
         if is_streak and decisions.holds(key, bool(result), a, b):
             return False
     if now.watching:
+        if uses and uses[-1] == MIRRORED:
+            apply, a, b = _MIRRORS.get(apply, apply), b, a
         lanes.record(key, apply, a, b)
     return result
 

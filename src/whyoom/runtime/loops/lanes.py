@@ -3,12 +3,13 @@
 import operator
 import threading
 from collections.abc import Callable, Iterator
+from itertools import islice
 from types import FrameType
 from typing import Any, Protocol
 
 ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
 PERIODS = (operator.mod, operator.imod, operator.floordiv)
-_LANES = 6  # of one site
+_LANES = 12  # of one site
 _STAGES = 16  # of one formula
 _BUSY = 8  # changes within one iteration
 _FEW = 64  # elements of an array that stands for one counter
@@ -163,8 +164,9 @@ def record(key: str, apply: Callable[..., Any], a: Any, b: Any) -> None:
     lanes = now.lanes.get(key)
     if lanes and lanes[-1].flips >= _BUSY and lanes[-1].seen == now.turn and len(lanes) in (1, _LANES):
         return
-    if (a := number(a)) is None or (b := number(b)) is None or (not b and apply in PERIODS):
-        return
+    operands, a, b = [a, b], number(a), number(b)
+    if a is None or b is None or (not b and apply in PERIODS):
+        return _record_several(key, apply, operands)
     lanes = lanes or now.lanes.setdefault(key, [])
     for lane in lanes:
         if lane.args[1] == b:
@@ -186,6 +188,18 @@ def record(key: str, apply: Callable[..., Any], a: Any, b: Any) -> None:
             lane.fired = now.turn
     lane.args[:] = a, b
     return None
+
+
+def _record_several(key: str, apply: Callable[..., Any], operands: list[Any]) -> None:
+    """Two tuples, or a counter and an array of milestones."""
+    kinds = {type(each).__name__ for each in operands}
+    if kinds == {"tuple"}:
+        for at, pair in enumerate(islice(zip(*operands, strict=False), 4)):
+            record(key + "+" * at, apply, *pair)
+            if number(pair[0]) is None or number(pair[0]) != number(pair[1]):
+                break
+    elif kinds == {"int", "ndarray"} and apply not in PERIODS and max(getattr(x, "size", 0) for x in operands) <= _FEW:
+        record_formula(key + "+", lambda a, b: int(apply(a, b).sum()), operands, None)
 
 
 def record_formula(key: str, apply: Callable[..., Any], args: list[Any], result: Any) -> None:

@@ -155,7 +155,7 @@ class Leaper:
         run, history, pace = self._run, self._run.history, leap.pace
         if not (far := self._drawn(watch, leap, frame)):
             return
-        turns = round(far * pace.period)
+        turns = int(far * pace.period)
         if not run.skipped:
             history.leapt_at, left = history.leapt_at or meter.mark(), run.left()
             peers.watch_for_stall()

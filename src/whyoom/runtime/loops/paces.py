@@ -348,8 +348,10 @@ def _borrowed(path: Path, moves: list[Any], pace: Pace, shorter: list[Pace]) -> 
         if (rate := other.rates.get(path)) and path not in other.inexact and other.is_regular:
             slack = abs(rate) if other.period > 1 else abs(rate) * 1e-3
             whole = [
-                (by, each) for by, each in zip(moves, pace.windows, strict=True) if _Reset(path) not in each.events
-            ]
+                (by, each)
+                for by, each in zip(moves, pace.windows, strict=True)
+                if _Reset(path) not in each.events and (path in each.start.totals or not isinstance(path[0], Lane))
+            ]  # a comparison that was first met within a window shows only part of its moves
             if all(abs(by - rate * each.turns / other.period) < slack for by, each in whole):
                 if pace.is_regular:
                     pace.step = math.lcm(pace.step, int(other.period) // math.gcd(int(other.period), int(pace.period)))
@@ -378,7 +380,9 @@ def _matters(path: Path) -> bool:
 
 
 def _agrees(pace: Pace, base: Pace) -> bool:
-    """False if ordinary iterations have changed since it was measured."""
+    """False if ordinary iterations have changed since it was measured, or milestones fell in each window by chance."""
+    if any(isinstance(each, Lane) and each.is_formula and type(each.side) is bool for each in pace.absorbs):
+        return False
     end = pace.windows[-1].end
     is_new = any(path not in end.totals and _matters(path) for path in base.rates)
     has_stopped = any(

@@ -35,7 +35,7 @@ def plan(run: Standing, pace: Pace, places: dict[Path, Place], stuck: set[Lane],
         is_idle = rhythm.is_idle(lane, pace, in_any_run=run.history.work > _VERY_PATIENT)
         return is_idle or (run.work > _VERY_PATIENT and rhythm.is_familiar(lane, 3))
 
-    found = [*stops.of_places(pace, places, run.first_turn), *stops.of_lanes(pace, is_passed)]
+    found = [*stops.of_places(pace, places, run.first_turn), *stops.of_lanes(pace, is_passed, may_leave=run.has_exits)]
     if (left := run.left()) is not None:
         ends = [max(0, int((left - 1) / pace.period))]
         found.append(Stop(ends[0]))

@@ -10,6 +10,7 @@ In the user's own code, assignments also go through `flow`, which follows guesse
 import ast
 import copy
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from whyoom.runtime.loops import draws, formulas, guesses, hooks, source, ways
@@ -36,6 +37,7 @@ class Rewriter(ast.NodeTransformer):
         self._file, self._is_users, self._streaks = file, is_users, streaks
         self._scope, self._locals = "", set[str]()
         self._loops, self._in_formula = 0, False
+        self._searched = set[str]()  # the variables of the loops around that only search
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         if not is_for_compiler(node):
@@ -63,7 +65,7 @@ class Rewriter(ast.NodeTransformer):
         has_exits = any(isinstance(each, ast.Break | ast.Return) for each in inside)
         has_exits |= isinstance(node, ast.While) and not isinstance(node.test, ast.Constant)
         self._loops += 1
-        self.generic_visit(node)
+        self._search(node, node.body, [node.target] if isinstance(node, ast.For) else [])
         self._loops -= 1
         # Whoever draws from it moves it. In a longer body, `yield from` is more likely an engine's way to pause.
         yields = ast.Yield | ast.YieldFrom if sum(isinstance(each, ast.stmt) for each in inside) <= 4 else ast.Yield
@@ -78,6 +80,11 @@ class Rewriter(ast.NodeTransformer):
 
     visit_While = visit_For
 
+    def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> ast.AST:
+        return self._search(node, [node.elt], [each.target for each in node.generators])
+
+    visit_GeneratorExp = visit_ListComp
+
     def visit_If(self, node: ast.If) -> ast.AST:
         names = tuple(map(source.last_name, _variables(node.test)))
         self.generic_visit(node)
@@ -86,6 +93,17 @@ class Rewriter(ast.NodeTransformer):
             sides = (_at_start(ast.Constant(each), node.test) for each in (True, False))
             truth = ast.copy_location(ast.IfExp(node.test, *sides), node.test)  # taken in the job's own frame
             node.test = _call("leaves", node.test, key, names, _ours("now.decided", node.test), truth)
+        return node
+
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        self.generic_visit(node)
+        for each in (part for case in node.cases for part in ast.walk(case.pattern)):
+            if isinstance(each, ast.MatchValue) and type(getattr(each.value, "value", None)) is int:
+                arguments = source.key(self._file, each.value), _ours("operator.eq", each), node.subject, each.value
+                first = ast.Subscript(
+                    _call("pair", node.subject, *arguments), _at_start(ast.Constant(0), each), ast.Load()
+                )
+                node.subject = ast.copy_location(first, node.subject)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
@@ -111,6 +129,7 @@ class Rewriter(ast.NodeTransformer):
             ]
         else:
             operands = list(map(self.visit, operands))
+        uses += [hooks.MIRRORED] * (getattr(node.left, "id", None) in self._searched)
         return _call("watch", node, key, applies[0], tuple(uses), *operands)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
@@ -178,6 +197,14 @@ class Rewriter(ast.NodeTransformer):
     def visit_Return(self, node: ast.Return) -> ast.AST:
         if node.value is not None:
             node.value = self._flow([], node.value) if self._is_users else self.visit(node.value)
+        return node
+
+    def _search(self, node: ast.AST, body: Sequence[ast.AST], targets: list[ast.expr]) -> ast.AST:
+        """A loop that calls nothing goes through milestones, so its variable is the limit of a comparison."""
+        outer, names = self._searched, {getattr(x, "id", "") for each in targets for x in ast.walk(each)}
+        self._searched = outer if any(map(_has_calls, body)) else outer | names
+        self.generic_visit(node)
+        self._searched = outer
         return node
 
     def _follow_comprehension(self, node: ast.expr) -> None:

@@ -136,7 +136,8 @@ class Survey:
                             found[at, key] = Place(value, Kind.VALUE, thing, key)
                     elif type(part) not in sizes.PLAIN:
                         is_own = reach > 0 and type(part) in (list, tuple, dict, Tensor)
-                        if (below := hash((at, key, key == -1))) in self._focus or is_whole or is_own:
+                        is_near = is_whole or is_own or type(thing) is types.GeneratorType  # and its outer loops
+                        if (below := hash((at, key, key == -1))) in self._focus or is_near:
                             self._parents[below] = at, key
                             pending.append((below, part, (thing, key), (reach - 1) * is_own))  # type: ignore[arg-type]
             except Exception:  # another thread is changing it, or it is odd

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
@@ -12,6 +13,7 @@ from whyoom.runtime.loops.lanes import PERIODS, Lane, module_of, now
 _POINTS, _SLOW_POINTS = 200_000, 10_000  # at which a formula is worked out
 _STAGES = 24  # each change of a formula that has fewer is visited
 LONGEST_SCANNED = 500_000  # items of a list
+TABLES = frozenset((list, tuple, dict, set, frozenset, range, Counter, OrderedDict, defaultdict))
 
 _targets: dict[Any, tuple[float, float, list[Any]]] = {}  # of a formula: the range that was scanned, and its standouts
 
@@ -44,7 +46,8 @@ def before(gap: Any, rate: Any) -> int:
     return max(0, math.ceil(gap / rate - 1e-9) - 1)
 
 
-def until_turn(lane: Lane, a_rate: Any, b_rate: Any) -> int | None:
+def until_turn(lane: Lane, a_rate: Any, b_rate: Any, early: Any = 0) -> int | None:
+    """Windows that may be leapt, if the leap is to end `early` by such a share of one."""
     a, b = lane.args
     if lane.apply in PERIODS:
         if b_rate or a_rate <= 0 or b <= 1:
@@ -54,7 +57,7 @@ def until_turn(lane: Lane, a_rate: Any, b_rate: Any) -> int | None:
         return None
     if not windows and lane.apply(a + a_rate, b + b_rate) == lane.side:
         return None
-    return before(windows, 1)
+    return before(windows - early, 1)
 
 
 def scanned(lane: Lane, rates: list[Any], lead: int, horizon: int) -> list[Any]:
@@ -65,9 +68,17 @@ def scanned(lane: Lane, rates: list[Any], lead: int, horizon: int) -> list[Any]:
     known = _targets.get((lane, fixed))
     if known and min(known[:2]) <= min(start, end) and max(start, end) <= max(known[:2]) + abs(rate) * horizon / 8:
         return known[2]
+    args = [each.copy() if type(each) is defaultdict else each for each in args]  # which a look would fill
+    units = {1 / abs(rate) if type(start) is int else 1}  # within a window, a counter may take each value
+    units |= {1} if abs(rate) <= 64 and not rate % 1 else set()  # or go by a stride
+    found = sorted({each for unit in units for each in _standouts(lane, args, rates, lead, horizon, unit)})
+    _targets[lane, fixed] = start, end, found
+    return found
+
+
+def _standouts(lane: Lane, args: list[Any], rates: list[Any], lead: int, horizon: int, unit: float) -> list[Any]:
+    start, rate = args[lead], rates[lead]
     is_slow = any(module_of(each).startswith(("numpy", "torch")) for each in args)
-    is_whole = type(start) is int
-    unit = 1 / abs(rate) if is_whole and (abs(rate) > 64 or rate % 1) else 1  # an inner loop's counter takes each value
     stride = max(1, math.ceil(horizon / unit / (_SLOW_POINTS if is_slow else _POINTS))) * unit
     at = {stride * each for each in range(int(horizon / stride) + 1)}  # from here, since the next may be a stage
     for each in _landmarks(lane.apply, args) if stride > unit else ():
@@ -83,18 +94,18 @@ def scanned(lane: Lane, rates: list[Any], lead: int, horizon: int) -> list[Any]:
         results.extend(map(lane.apply, *columns))
     is_plain = bool(results) and type(results[0]) in sizes.PLAIN
     changes = list(islice((at for at in range(1, len(results) * is_plain) if results[at] != results[at - 1]), _STAGES))
-    found = [
+    return [
         columns[lead][each] for each in (changes if 0 < len(changes) < _STAGES else sizes.standouts(results)) if each
     ]
-    _targets[lane, fixed] = start, end, found
-    return found
 
 
 def _landmarks(apply: Callable[..., Any], args: list[Any]) -> Iterator[Any]:
     """Where a formula may change between two of the points that are tried: at its tables' keys, entries and largest."""
-    yield from (each for each in formulas.constants(apply) if type(each) is int)
+    yield from (each for each in (*formulas.constants(apply), *args) if type(each) is int)
     for table in (getattr(each, "__self__", each) for each in args):
-        if sizes.is_dense(table) or type(table) in (list, tuple, dict, set, frozenset):
-            items = table.tolist() if sizes.is_dense(table) and table.ndim == 1 else list(table)
-            yield from sizes.standouts(items[:LONGEST_SCANNED])
+        if sizes.is_dense(table) or type(table) in TABLES:
+            items = list(
+                islice(table.tolist() if sizes.is_dense(table) and table.ndim == 1 else table, LONGEST_SCANNED)
+            )
+            yield from sizes.standouts(items)
             yield from (each for each in items[:1000] if type(each) in (int, float))
