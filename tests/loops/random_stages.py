@@ -6,12 +6,13 @@ import random
 import textwrap
 
 LARGE = 50_000
-HEAD = "import bisect, collections, itertools, math, numpy as np\n\ndef job(train):\n"
+HEAD = "import bisect, collections, itertools, math, numpy as np\nfrom omegaconf import OmegaConf\n\ndef job(train):\n"
 START = """step, rows, wait, seen, window = 0, 8, {at}, [], collections.deque(maxlen=20)
 state, plan, named = {{'n': 0, 'stage': 0}}, {{{epoch}: {large}}}, {{'{epoch}': {large}}}
 marks, counted, sizes, queue = np.array({marks}), collections.Counter([{at}]), itertools.cycle({table}), {table}
 spare = collections.defaultdict(int, plan)
-trainer = type("Trainer", (), dict(epoch=property(lambda _: epoch), sizes={table}, plan=plan))()"""
+trainer = type("Trainer", (), dict(epoch=property(lambda _: epoch), sizes={table}, plan=plan))()
+config = OmegaConf.create(dict(milestones=[{epoch}, 90], sizes={table}, plan=plan))"""
 # Each defines `epoch` and `index`, for a body at this depth.
 LOOPS = [
     (1, "for at in range({steps}):\n    epoch, index = at // {inner}, at % {inner}"),
@@ -96,6 +97,11 @@ ROWS = [
     "rows = 8 + {large} * ({epoch} - 2 < trainer.epoch <= {epoch})",
     "rows = spare[epoch] or 8",
     "rows = 8 + step",
+    "rows = trainer.sizes[epoch % len(trainer.sizes)]",
+    "rows = queue[min(epoch, len(queue) - 1)]",
+    "rows = {large} if epoch in config.milestones else 8",
+    "rows = config.sizes[min(int(epoch), {last})]",
+    "rows = config['plan'].get(int(epoch), 8)",
     "rows = 8 + 100 * epoch",
     "for start, size in zip({marks}, {table}[1:]):\n    if start <= step: rows = size",
     "if index == 0: rows = next(sizes)",

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 
+import omegaconf  # noqa: F401  # once, for all jobs
 import torch
 
 from whyoom.runtime.loops import run, standing

@@ -60,6 +60,16 @@ def a_table_of_phases():
 
 
 @reached
+def an_ordered_dict_that_is_emptied():
+    episodes = collections.OrderedDict()
+    for step in range(STEPS):
+        episodes[f"episode{step}"] = train()
+    while episodes:
+        episodes.popitem(last=False)
+    train(LARGE)
+
+
+@reached
 def one_entry_of_an_array():
     table = np.full(STEPS, SMALL)
     table[123_456] = LARGE

@@ -35,7 +35,7 @@ def install() -> None:
 
     from whyoom.runtime import values
     from whyoom.runtime.device import transfers
-    from whyoom.runtime.loops import compiling, decisions, guesses, listener, loaders, net, remembering, run, stops
+    from whyoom.runtime.loops import compiling, decisions, guesses, listener, loaders, net, operands, remembering, run
     from whyoom.runtime.observe.activity import progress
     from whyoom.runtime.process import frames
     from whyoom.runtime.process.torch_compat import compiler
@@ -52,7 +52,7 @@ def install() -> None:
     progress.listen(hearing := listener.Listener())
     atexit.register(hearing.look, None)
     atexit.register(decisions.doubt_untaken)
-    hooks.start(run.Run, stops.note_formula)
+    hooks.start(run.Run, operands.note_formula)
     transfers.readers.append(guesses.read)
     patches.around(torch.Tensor, "__bool__")(truth)
     if session.settings.spared:

@@ -7,7 +7,7 @@ from typing import Any
 
 from whyoom.runtime.loops import source
 
-_STEADY = {"int", "float", "str", "range", "min", "max", "round"}
+_STEADY = {"int", "float", "str", "range", "len", "min", "max", "round"}
 PURE = _STEADY | {
     "abs", "pow", "floor", "ceil", "exp", "log", "log2", "log10", "sqrt", "sin", "cos", "tanh", "interp", "clip",
     "searchsorted", "digitize", "bisect", "bisect_left", "bisect_right", "isin", "get", "keys", "count",

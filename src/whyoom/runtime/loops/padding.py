@@ -3,7 +3,7 @@
 import copy
 import math
 import re
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from itertools import count, cycle, islice
 from typing import Any, NamedTuple
@@ -61,7 +61,7 @@ def fill(place: Place, rate: float, far: float, key_rate: int) -> Fill | None:
 def _extend(container: Any, length: int, added: list[Any], key_step: float) -> None:
     if isinstance(container, dict):
         for key, item in zip(_next_keys(next(reversed(container)), key_step), added, strict=False):
-            dict.__setitem__(container, key, item)
+            (OrderedDict if isinstance(container, OrderedDict) else dict).__setitem__(container, key, item)
     elif len(container) > length:
         for at, item in enumerate(added[: len(container) - length], length):
             container[at] = item

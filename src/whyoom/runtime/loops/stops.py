@@ -1,27 +1,21 @@
 """How far a loop may leap: to just before a comparison turns, an iterator ends, or a table has its largest entry."""
 
-import dis
-import functools
 import gc
 import math
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import combinations, cycle, islice
-from types import BuiltinFunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from whyoom.runtime.loops import formulas, hooks, lanes, sizes, survey, turning
-from whyoom.runtime.loops.lanes import PERIODS, Lane, module_of
+from whyoom.runtime.loops import hooks, sizes, survey, turning
+from whyoom.runtime.loops.lanes import PERIODS, Lane
 from whyoom.runtime.loops.paces import Pace
 from whyoom.runtime.loops.survey import Kind, Path, Place
-from whyoom.runtime.loops.turning import TABLES
 
 _SETTINGS = 64  # a list so short may hold stages or models, and each item is run
 _QUEUE_END = 24  # items of a queue of work that are all run
 _NEVER = 1e12
-_UNKNOWN = object()
-_STORES = {"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "STORE_DEREF"}
 
 
 class Stop(NamedTuple):
@@ -31,8 +25,6 @@ class Stop(NamedTuple):
     path: Path | None = None  # of what runs out
 
 
-_no_formula: set[str] = set()
-_checked: dict[str, list[type]] = {}  # the types of a formula's variables
 _meetings: dict[tuple[Lane, Lane], int] = {}
 _standouts: dict[tuple[int, int], list[int]] = {}
 
@@ -87,69 +79,6 @@ def of_formulas(pace: Pace, horizon: int) -> Iterator[Stop]:
             if ahead := [each for each in ahead if each > 1e-9]:
                 lane.pace()
                 yield Stop(math.ceil(min(ahead) - 1e-9) - 1, lane)
-
-
-def note_formula(site: tuple[str, str, tuple[formulas.Chain, ...]], result: Any, roots: tuple[Any, ...]) -> None:
-    """What the hook does, while a loop is watched."""
-    key, text, chains = site
-    if key in _no_formula:
-        return
-    args = [_resolved(root, chain) if chain[1:] else root for root, chain in zip(roots, chains, strict=True)]
-    if property in map(type, args) and not sizes.is_dense(result):
-        args = [_resolved(root, chain, reads=True) for root, chain in zip(roots, chains, strict=True)]
-    kinds = list(map(type, args))
-    if _checked.get(key) != kinds:
-        has_arrays = any(sizes.is_dense(each) and each.ndim > 1 for each in args) or (
-            sizes.is_dense(result) and result.ndim > 0
-        )
-        is_table = kinds[0] in TABLES
-        if not (any(map(_is_number, args)) and (is_table or not has_arrays) and all(map(_is_pure, args))):
-            return _no_formula.add(key)
-        _checked[key] = kinds
-    args = [lanes.number(each) if module_of(each) != "builtins" and _is_number(each) else each for each in args]
-    return lanes.record_formula(key, formulas.function(text), args, result)
-
-
-def _is_number(thing: Any) -> bool:
-    return not (sizes.is_dense(thing) and thing.ndim) and lanes.number(thing) is not None
-
-
-def _resolved(thing: Any, chain: formulas.Chain, *, reads: bool = False) -> Any:
-    """It stops at a property, unless it `reads` those that set nothing, as a trainer's count of epochs is."""
-    for name in chain[1:]:
-        if isinstance(thing, dict) and dict.__contains__(thing, name):
-            thing = dict.get(thing, name)
-        elif type(thing) in TABLES:
-            thing = getattr(thing, name, _UNKNOWN)
-        else:
-            owner, thing = thing, getattr(thing, "__dict__", {}).get(name, getattr(type(thing), name, _UNKNOWN))
-            if type(thing) is property:
-                if not (reads and _only_reads(thing.fget)):
-                    break
-                thing = getattr(owner, name)
-    return thing
-
-
-@functools.cache
-def _only_reads(getter: Any) -> bool:
-    return hasattr(getter, "__code__") and _STORES.isdisjoint(each.opname for each in dis.get_instructions(getter))
-
-
-def _is_pure(thing: Any) -> bool:
-    """And safe to hold on to, which a tensor on the card is not."""
-    if isinstance(thing, BuiltinFunctionType):
-        owner = thing.__self__
-        return isinstance(owner, ModuleType) or (type(owner) in TABLES and _is_pure(owner))
-    if type(thing) in TABLES:
-        first = next(iter(thing.values() if isinstance(thing, dict) else thing), None)
-        return first is not None and not sizes.is_on_device(first) and not callable(first)
-    if sizes.is_dense(thing):
-        return bool(getattr(thing, "is_cpu", True))
-    return (
-        type(thing) in sizes.PLAIN
-        or any(thing is each for each in (int, float, str, range))
-        or module_of(thing) == "numpy"
-    )
 
 
 def _moving(pace: Pace) -> set[Lane]:
