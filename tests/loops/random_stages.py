@@ -97,6 +97,7 @@ ROWS = [
     "rows = 8 + {large} * ({epoch} - 2 < trainer.epoch <= {epoch})",
     "rows = spare[epoch] or 8",
     "rows = 8 + step",
+    "try: rows = plan[epoch]\nexcept KeyError: rows = 8",
     "rows = trainer.sizes[epoch % len(trainer.sizes)]",
     "rows = queue[min(epoch, len(queue) - 1)]",
     "rows = {large} if epoch in config.milestones else 8",

@@ -94,6 +94,7 @@ class Growth:
 
     def name_swelling(self, arrays: list[Any], frame: FrameType) -> None:
         """Before they are lengthened. That takes real memory, so the analysis lacks only their names."""
+        self.may_pin |= any(each.nbytes > MIB for each in arrays)
         if not self._swells:
             self._swells, identities = True, set(map(id, arrays))
             for each in [x for x in holders.scan(frame).values() if x.identity in identities][:_WITNESSES]:

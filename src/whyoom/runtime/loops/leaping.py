@@ -41,13 +41,14 @@ class Leaper:
 
     def turn(self, watch: Watch, frame: FrameType, height: int) -> None:
         run, skipped, history = self._run, self._run.skipped, self._run.history
-        history.rhythm.is_heavy, history.tallest = run.is_heavy, max(history.tallest, height)
+        history.rhythm.is_heavy, was_fed = run.is_heavy, watch.is_fed
         if history.leapt_at and not history.lingers:
             history.lingers = meter.holds_large(history.leapt_at, watch.last_block)
         watch.measure(frame, run.index, run.level, height)
         if watch.calls:
             history.host_work = min(watch.calls // CALLS + 4, SAMPLE // 10 if run.is_on_host else SAMPLE)
         history.heights += [height] * watch.is_ordinary
+        history.tallest = max(history.tallest, height * (watch.is_ordinary or was_fed))
         self._rose_at = run.work if watch.has_risen else self._rose_at
         self._calm = (self._calm + 1) * watch.is_ordinary
         if run.released_at is not None or (self._calm > 8 and self._calm % 8 and not run.is_in_step):
@@ -83,8 +84,7 @@ class Leaper:
         self._growth.tell(total, is_final=True)
         gauge.read()
         gauge.tell_peak()
-        tallest = run.history.tallest if run.has_extremes else max(heights)
-        gauge.doubt_uneven(heights, run.where, tallest * run.history.lingers, may_pin=self._growth.may_pin)
+        gauge.doubt_uneven(heights, run.where, run.history.tallest * run.history.lingers, may_pin=self._growth.may_pin)
         if self.stream:
             self.stream.doubt_rest(run.where, total and run.skipped)
         elif run.is_ragged and (more := gauge.beyond_highest(heights, run.skipped)):
@@ -172,7 +172,7 @@ class Leaper:
         watch.leap(pace, turns / pace.period, frame, run.index)  # whole iterations, or lists get out of step
         run.index, run.skipped, self._calm = run.index + turns, run.skipped + turns, 0
         if pace.rise and run.has_extremes:  # the largest step may come when the card is fullest
-            gauge.reach(gauge.read().level + max(history.heights))
+            gauge.reach(gauge.read().level + history.tallest)
         self._growth.tell(run.index + run.to_come - turns if run.has_bound else None, is_final=False)
 
     def _drawn(self, watch: Watch, leap: Leap, frame: FrameType) -> int:

@@ -36,7 +36,7 @@ class Rewriter(ast.NodeTransformer):
     def __init__(self, file: str, is_users: bool, streaks: set[str]) -> None:
         self._file, self._is_users, self._streaks = file, is_users, streaks
         self._scope, self._locals = "", set[str]()
-        self._loops, self._in_formula = 0, False
+        self._loops, self._in_formula, self._may_miss = 0, False, False
         self._searched = set[str]()  # the variables of the loops around that only search
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
@@ -95,6 +95,13 @@ class Rewriter(ast.NodeTransformer):
             node.test = _call("leaves", node.test, key, names, _ours("now.decided", node.test), truth)
         return node
 
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        outer = self._may_miss
+        self._may_miss = any(each.type and "KeyError" in ast.unparse(each.type) for each in node.handlers)
+        self.generic_visit(node)
+        self._may_miss = outer
+        return node
+
     def visit_Match(self, node: ast.Match) -> ast.AST:
         self.generic_visit(node)
         for each in (part for case in node.cases for part in ast.walk(case.pattern)):
@@ -140,7 +147,10 @@ class Rewriter(ast.NodeTransformer):
         return _call("watch", node, source.key(self._file, node), apply, (), *map(self.visit, (node.left, node.right)))
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        has_key = formulas.spelled(ast.Compare(node.slice, [ast.In()], [node.value])) if self._may_miss else None
         whole = self._formula(node) if isinstance(node.ctx, ast.Load) else self.generic_visit(node)
+        if has_key:  # told beforehand, since a look-up that raises tells nothing
+            node.value = _noted(source.key(self._file, node) + "+", has_key, node.value)
         parts = getattr(node.slice, "elts", [node.slice])
         marks = [each.value for each in parts if isinstance(each, ast.Constant)]
         for at, each in enumerate(parts):
@@ -225,10 +235,7 @@ class Rewriter(ast.NodeTransformer):
         outer, self._in_formula = self._in_formula, self._in_formula or found is not None
         self.generic_visit(node)
         self._in_formula = outer
-        if found is None:
-            return node
-        roots = [ast.copy_location(ast.Name(chain[0], ast.Load()), node) for chain in found[1]]
-        return _call("formula", node, (source.key(self._file, node), *found), node, *roots)
+        return node if found is None else _noted(source.key(self._file, node), found, node)
 
     def _uses(self, node: ast.expr) -> list[str]:
         is_timed = any(isinstance(each, ast.Call) and source.last_name(each) in _CLOCKS for each in ast.walk(node))
@@ -252,6 +259,11 @@ def _variables(node: ast.AST) -> list[ast.AST]:
     if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
         return [node]
     return [each for part in ast.iter_child_nodes(node) for each in _variables(part)]
+
+
+def _noted(key: str, formula: tuple[str, tuple[formulas.Chain, ...]], node: ast.expr) -> ast.expr:
+    roots = [ast.copy_location(ast.Name(chain[0], ast.Load()), node) for chain in formula[1]]
+    return _call("formula", node, (key, *formula), node, *roots)
 
 
 def _has_calls(node: ast.AST) -> bool:

@@ -32,7 +32,7 @@ class History:
     rhythm: Rhythm = field(default_factory=Rhythm)
     survey: Survey = field(default_factory=Survey)
     heights: list[int] = field(default_factory=list)  # of its real iterations' peaks, above the level
-    tallest: int = 0  # of them and of its rare iterations'
+    tallest: int = 0  # of them, and of those that were given the largest draws or batches
     work: int = 0
     host_work: int = 4  # of one iteration
     in_vain: int = 0  # iterations of a run on the host that was watched and never leapt, as one that fills a batch is

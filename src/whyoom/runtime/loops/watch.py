@@ -47,6 +47,11 @@ class Watch:
         """The mark of blocks as the iteration under way began."""
         return self._mark.block if self._mark else 0
 
+    @property
+    def is_fed(self) -> bool:
+        """Whether the iteration under way was given an extreme draw or batch."""
+        return self._mark is not None and draws.here.fed != self._fed
+
     def measure(self, frame: FrameType, index: int, level: int, height: int) -> None:
         """Between two iterations. In a heavy one some comparison always chances to turn, and only counters matter."""
         (self.calls, has_swapped), start, is_heavy = reaching.harvest(), self._mark, self.rhythm.is_heavy
@@ -60,7 +65,7 @@ class Watch:
         if is_news or is_rare or (has_risen and not self._survey.is_growing):
             self._survey.whole_looks = max(self._survey.whole_looks, 1 + is_news)
         chance: set[Event] = {lane for lane in touched if not lane.is_paced} if is_heavy else set()
-        is_odd = draws.here.fed != self._fed or any(lane not in self._lanes and lane not in chance for lane in touched)
+        is_odd = self.is_fed or any(lane not in self._lanes and lane not in chance for lane in touched)
         self._lanes.update(touched)
         is_whole = self._survey.whole_looks > 0
         is_narrow = self.is_ordinary and not is_whole and all(self.rhythm.is_familiar(each) for each in events)
