@@ -7,8 +7,8 @@ from typing import Any
 from torch.utils.data import ConcatDataset, Subset
 
 from whyoom.runtime.loops import sizes
-from whyoom.runtime.loops.lanes import module_of
 from whyoom.runtime.observe import holders
+from whyoom.runtime.process.frames import module_of
 
 _ROWS, _DEPTH, _COLUMNS = 300_000, 3, 12
 

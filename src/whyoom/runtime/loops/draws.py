@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from whyoom.runtime.loops.lanes import module_of, now
+from whyoom.runtime.loops.lanes import now
+from whyoom.runtime.process.frames import module_of
 
 METHODS = {
     *(name for name in dir(random.Random) if name.endswith("variate")),

@@ -7,7 +7,8 @@ user's own code also by the variable that holds it.
 from datetime import datetime, timedelta
 from typing import Any
 
-from whyoom.runtime.loops.lanes import module_of, now
+from whyoom.runtime.loops.lanes import now
+from whyoom.runtime.process.frames import module_of
 
 SCORE, CLOCK = 1, 2
 THE_CLOCK = "<clock>"  # the variable that stands for a call of it

@@ -7,6 +7,8 @@ from itertools import islice
 from types import FrameType
 from typing import Any, Protocol
 
+from whyoom.runtime.process.frames import module_of
+
 ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
 PERIODS = (operator.mod, operator.imod, operator.floordiv)
 _LANES = 12  # of one site
@@ -132,11 +134,6 @@ def touched_since(turn: int) -> list[Lane]:
         if len(site) < _LANES or site[-1].flips < _BUSY:  # the last takes all limits that have no lane
             found += [each for each in site if each.seen >= turn and each.flips < _BUSY]
     return found
-
-
-def module_of(thing: Any) -> str:
-    """That of its type. Some extensions' types have none."""
-    return str(getattr(type(thing), "__module__", ""))
 
 
 def number(value: Any) -> Any:

@@ -7,8 +7,8 @@ from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 from whyoom.runtime.loops import formulas, lanes, sizes
-from whyoom.runtime.loops.lanes import module_of
 from whyoom.runtime.loops.turning import TABLES
+from whyoom.runtime.process.frames import module_of
 
 _STORES = {"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "STORE_DEREF"}
 _SETTINGS = 64  # items of a configuration's own kind of list or dict

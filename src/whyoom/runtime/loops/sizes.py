@@ -9,8 +9,8 @@ from typing import Any
 from torch import Tensor, nn, strided
 
 from whyoom.runtime import values
-from whyoom.runtime.loops.lanes import module_of
 from whyoom.runtime.observe import holders
+from whyoom.runtime.process.frames import module_of
 
 PLAIN = frozenset((int, float, bool, str, bytes, type(None)))
 _NUMBERS = (int, float, bool)

@@ -13,11 +13,12 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from whyoom.runtime.device.distributed import collectives
 from whyoom.runtime.loops import draws, gauge, loaders, peers, source
-from whyoom.runtime.loops.lanes import module_of, now
+from whyoom.runtime.loops.lanes import now
 from whyoom.runtime.loops.paces import Rhythm
 from whyoom.runtime.loops.survey import Survey
 from whyoom.runtime.observe.activity import activity
 from whyoom.runtime.process import frames, session
+from whyoom.runtime.process.frames import module_of
 
 # Work is counted in requests to the allocator, so that a run repeats exactly. 100,000 take a few seconds.
 CALLS = 20  # of Python functions, which count as one request

@@ -21,9 +21,9 @@ from torch import Tensor, nn
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from whyoom.runtime.loops import hooks, lanes, loaders, reaching, sizes
-from whyoom.runtime.loops.lanes import module_of
 from whyoom.runtime.observe import holders, stack
 from whyoom.runtime.process import frames
+from whyoom.runtime.process.frames import module_of
 
 Path = tuple[Any, Any]  # the hash of the way to a thing, or a lane; and which of its numbers
 

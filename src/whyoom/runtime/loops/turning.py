@@ -8,7 +8,8 @@ from itertools import islice
 from typing import Any
 
 from whyoom.runtime.loops import formulas, sizes
-from whyoom.runtime.loops.lanes import PERIODS, Lane, module_of, now
+from whyoom.runtime.loops.lanes import PERIODS, Lane, now
+from whyoom.runtime.process.frames import module_of
 
 _POINTS, _SLOW_POINTS = 200_000, 10_000  # at which a formula is worked out
 _STAGES = 24  # each change of a formula that has fewer is visited

@@ -13,10 +13,9 @@ from whyoom.core.capture.events import Phase
 from whyoom.runtime.observe import roles, tally
 from whyoom.runtime.observe.activity import ModuleName, activity, progress
 from whyoom.runtime.process import frames, patches, session
-from whyoom.runtime.process.torch_compat.compiler import is_compiling
+from whyoom.runtime.process.torch_compat.compiler import is_compiling, is_tracing
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
-_is_tracing = getattr(torch._C, "_is_tracing", bool)  # the tracer is on its way out of torch
 
 # All by id, since a module may define its own equality.
 _names: dict[int, ModuleName] = {}
@@ -72,7 +71,7 @@ def tag_all() -> None:
 
 def _tracking(call: Callable[..., Any]) -> Callable[..., Any]:
     def tracked(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or _is_tracing():  # a look at a tensor would enter the graph
+        if is_compiling() or is_tracing():  # a look at a tensor would enter the graph
             return call(self, *args, **kwargs)
         outer = activity.module
         if outer is None:

@@ -163,3 +163,8 @@ def user_where(traceback: TracebackType | None) -> str | None:
             where = f"{file}:{traceback.tb_lineno}"
         traceback = traceback.tb_next
     return where
+
+
+def module_of(thing: object) -> str:
+    """That of its type. Some extensions' types have none."""
+    return str(getattr(type(thing), "__module__", ""))

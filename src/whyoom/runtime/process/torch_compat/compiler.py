@@ -17,6 +17,7 @@ from whyoom.runtime.process.torch_compat.operators import C
 is_compiling: Callable[[], bool] = (
     getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
 )
+is_tracing: Callable[[], bool] = getattr(C, "_is_tracing", bool)  # the tracer is on its way out of torch
 
 _OURS = core.PACKAGE + os.sep
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
