@@ -81,8 +81,11 @@ def _simulate(torch: ModuleType) -> None:
     from whyoom.runtime import device, loops
 
     if device.install(torch):
+        from whyoom.runtime.host import saving
+
         atexit.register(_doubt_a_missing_card)
         loops.install()
+        saving.install()
 
 
 def _doubt_a_missing_card() -> None:

@@ -45,10 +45,6 @@ def _watch_torch(torch: ModuleType) -> None:
     from whyoom.runtime.host import ledger
 
     ledger.start()
-    if session.settings.mode == "simulate":
-        from whyoom.runtime.host import saving
-
-        saving.install()
     if not versions.is_supported(str(torch.__version__), _OLDEST[session.settings.mode]):
         # Its tensors are then in the measured rest.
         return
