@@ -18,7 +18,7 @@ def simulate(scripts, *options):
         "--memory",
         "1500MiB",
         "--gpus",
-        AT_ONCE,
+        len(scripts),
         *options,
         RUNNER,
         *scripts,
@@ -32,8 +32,9 @@ def simulate(scripts, *options):
 @pytest.mark.parametrize(
     "seeds",
     [
-        pytest.param([*range(AT_ONCE - len(HARD)), *HARD], marks=pytest.mark.slow),
-        *(pytest.param(range(n * AT_ONCE, (n + 1) * AT_ONCE), marks=pytest.mark.long) for n in range(8)),
+        pytest.param(range(AT_ONCE), marks=pytest.mark.slow),
+        pytest.param(HARD, marks=pytest.mark.slow),
+        *(pytest.param(range(n * AT_ONCE, (n + 1) * AT_ONCE), marks=pytest.mark.long) for n in range(1, 8)),
     ],
 )
 def test_never_a_wrong_fit_and_the_need_within_its_uncertainty(seeds, tmp_path):
