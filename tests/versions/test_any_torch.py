@@ -88,7 +88,8 @@ def test_ranks_train_and_agree(tmp_path, option, expected):
         dist.all_reduce(most := torch.tensor([rank + 1], device="cuda"), dist.ReduceOp.MAX)
         dist.all_gather_object(ranks := [None, None], rank)
         dist.barrier()
-        print("got", total.item(), most.item(), ranks)
+        # One write: the ranks share an unbuffered stdout.
+        print(f"got {total.item()} {most.item()} {ranks}")
         dist.destroy_process_group()
     """
     write(tmp_path / "train.py", script)
