@@ -50,6 +50,35 @@ LOOPS = [
         3,
         "for epoch in range({epochs}):\n    for half in range(2):\n        for index in range(half * ({inner} // 2), {inner} // (2 - half)):\n            pass",
     ),
+    (1, "epoch = -1\nfor index in itertools.islice(itertools.cycle(range({inner})), {steps}):\n    epoch += not index"),
+    (
+        1,
+        "epoch = -1\nfor _, index in zip(range({steps}), itertools.cycle(list(range({inner})))):\n    if index == 0: epoch += 1",
+    ),
+    (1, "for epoch, index in itertools.product(range({epochs}), range({inner})):\n    pass"),
+    (
+        1,
+        "epoch = -1\nfor index in itertools.chain.from_iterable(itertools.repeat(range({inner}), {epochs})):\n    if not index: epoch += 1",
+    ),
+    (1, "epoch = -1\nfor index in list(range({inner})) * {epochs}:\n    if not index: epoch += 1"),
+    (
+        1,
+        "class Ring:\n    epoch, items = 0, iter(range({inner}))\n    def __next__(self):\n        if (found := next(self.items, None)) is None:\n            self.epoch, self.items = self.epoch + 1, iter(range({inner}))\n            return next(self)\n        return found\nring = Ring()\nfor _ in range({steps}):\n    index, epoch = next(ring), ring.epoch",
+    ),
+    (
+        1,
+        "def endless():\n    while True: yield from range({inner})\nepoch, batches = -1, endless()\nwhile step < {steps}:\n    index = next(batches)\n    if not index: epoch += 1",
+    ),
+    (
+        1,
+        "epoch, rest = -1, []\nfor _ in range({steps}):\n    if not rest: epoch, rest = epoch + 1, list(range({inner}))[::-1]\n    index = rest.pop()",
+    ),
+    (
+        1,
+        "epoch, rest = -1, 0\nfor _ in range({steps}):\n    if not rest: epoch, rest = epoch + 1, {inner}\n    index, rest = {inner} - rest, rest - 1",
+    ),
+    (1, "for epoch, index in np.ndindex({epochs}, {inner}):\n    pass"),
+    (1, "for epoch, index in [(a, b) for a in range({epochs}) for b in range({inner})]:\n    pass"),
 ]
 ROWS = [
     "rows = {table}[min(epoch, {last})]",

@@ -23,6 +23,8 @@ def train(rows):
 
 for name in sys.argv[1:]:
     if not (child := os.fork()):
+        if name.startswith("heavy"):  # in costly loops, fewer iterations are trusted to show a period
+            standing.Standing.is_heavy = True
         net, began = torch.nn.Linear(256, 256).cuda(), time.process_time()
         importlib.import_module(name).job(train)
         print(f"{name}: {max(seen)} rows, {time.process_time() - began:.1f} s", flush=True)

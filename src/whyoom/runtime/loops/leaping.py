@@ -186,7 +186,8 @@ class Leaper:
             if not is_moved and (own.has_streams or not streams.is_endless(run.iterator)):
                 if run.index < _SETTINGS and not run.has_batches:
                     return 0
-                self.stream = streams.Stream(run.iterator, is_only_end=not run.has_bound)
+                self.stream, run.is_drawn = streams.Stream(run.iterator, is_only_end=not run.has_bound), True
         if self.stream is None or self.stream.is_spent:
             return leap.far
-        return int(self.stream.draw(round(leap.far * leap.pace.period)) / leap.pace.period)
+        period = leap.pace.period
+        return int(self.stream.draw(round(leap.far * period), round(period)) / period)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from whyoom.runtime.loops.lanes import PERIODS, Lane, now
 from whyoom.runtime.loops.survey import Kind, Path
 
-Event = Any  # a lane that fires, the path of a length that changes, or LEVEL
+Event = Any  # a lane that fires, the path of a length that changes, a path with WRAP, or LEVEL
+WRAP = "wrap"
 LEVEL = "level"  # what the card holds between iterations has risen
 _IRREGULAR, _NOISY = 5, 4  # windows that it takes to trust a mean
 _SURELY_SMALL = 1 << 20  # a rise that two windows may vouch for
@@ -206,6 +207,12 @@ class Rhythm:
                 found.append(pace)
         return found[::-1] if len(quiet) >= least else found[:0:-1]
 
+    def wraps(self, path: Path, by: Any) -> bool:
+        """Whether a count that went steadily one way has begun anew, as one does at the end of an epoch."""
+        steps = [each.moves.get(path, 0) for each in self._quiet][-3:]
+        is_steady = type(by) is int and len(steps) > 1 and len(set(steps)) == 1 and path not in self._erratic
+        return is_steady and by * steps[0] < 0 and abs(by) > 2 * abs(steps[0])
+
     def has_reset(self, path: Path) -> bool:
         return _Reset(path) in self._happened
 
@@ -347,11 +354,12 @@ def _borrowed(path: Path, moves: list[Any], pace: Pace, shorter: list[Pace]) -> 
     for other in shorter:
         if (rate := other.rates.get(path)) and path not in other.inexact and other.is_regular:
             slack = abs(rate) if other.period > 1 else abs(rate) * 1e-3
+            may_be_new = isinstance(path[0], Lane) or path[1] is Kind.LEFT
             whole = [
                 (by, each)
                 for by, each in zip(moves, pace.windows, strict=True)
-                if _Reset(path) not in each.events and (path in each.start.totals or not isinstance(path[0], Lane))
-            ]  # a comparison that was first met within a window shows only part of its moves
+                if _Reset(path) not in each.events and (path in each.start.totals or not may_be_new)
+            ]  # a comparison or an iterator that was first met within a window shows only part of its moves
             if all(abs(by - rate * each.turns / other.period) < slack for by, each in whole):
                 if pace.is_regular:
                     pace.step = math.lcm(pace.step, int(other.period) // math.gcd(int(other.period), int(pace.period)))
@@ -383,8 +391,8 @@ def _agrees(pace: Pace, base: Pace) -> bool:
     """False if ordinary iterations have changed since it was measured, or milestones fell in each window by chance."""
     if any(isinstance(each, Lane) and each.is_formula and type(each.side) is bool for each in pace.absorbs):
         return False
-    end = pace.windows[-1].end
-    is_new = any(path not in end.totals and _matters(path) for path in base.rates)
+    known = pace.windows[-1].start.totals.keys() | pace.rates.keys()
+    is_new = any(path not in known and _matters(path) for path in base.rates)
     has_stopped = any(
         by >= pace.period and path not in base.windows[-1].moves and path[1] is Kind.LENGTH and by == pace.period
         for path, by in pace.rates.items()

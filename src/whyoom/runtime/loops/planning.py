@@ -46,9 +46,11 @@ def plan(run: Standing, pace: Pace, places: dict[Path, Place], stuck: set[Lane],
         run.is_cycling = all(rhythm.is_familiar(each.path, 1) for each in found if each.is_end)
     if ends:
         run.history.ends_at = run.index + min(ends) * pace.period
-    elif run.history.ends_at and (abs(run.history.ends_at - run.index) < 4 or run.ran < 6):
+    elif not run.history.ends_at or run.is_drawn:
+        pass
+    elif abs(run.history.ends_at - run.index) < 4 or run.ran < 6:
         return None  # an iterator that reads ahead has stopped moving
-    elif run.history.ends_at and run.outer is not None and run.iterator is not None and run.work < _VERY_PATIENT:
+    elif run.outer is not None and run.iterator is not None and run.work < _VERY_PATIENT:
         return None  # a generator's passes are seldom endless inside another loop
     if run.is_open and not ends:
         doubt_length(run, pace.rise / pace.period)

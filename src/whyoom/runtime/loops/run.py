@@ -54,11 +54,9 @@ class Run(Standing):
 
     def next_item(self) -> Any:
         assert self.iterator is not None
-        if self._leaper and self._leaper.stream and self._leaper.stream.waiting:
-            return self._leaper.stream.waiting.pop()
         passes = gauge.tally.passes
         try:
-            return next(self.iterator)
+            return next((self._leaper and self._leaper.stream) or self.iterator)
         except StopIteration:
             self._is_exhausted = True
             raise

@@ -114,6 +114,16 @@ def standouts(items: Sequence[Any]) -> list[int]:
     return sorted({positions[at] for at in champions(rows)})
 
 
+def is_counter(item: Any) -> bool:
+    return type(item) is int or (type(item) is tuple and all(type(each) is int for each in item))
+
+
+def is_counting(items: Sequence[Any]) -> bool:
+    """Whether three items are counters that go up steadily, as an epoch and a batch's index do."""
+    rows = [each if type(each) is tuple else (each,) for each in items if is_counter(each)]
+    return len(rows) == 3 and rows[0] < rows[1] and all(b - a == c - b for a, b, c in zip(*rows, strict=False))
+
+
 def champions(rows: Sequence[Sequence[float]]) -> list[int]:
     """Of rows of features, the one with the largest in each column that varies."""
     columns = islice(zip_longest(*rows, fillvalue=0), _FEATURES)

@@ -61,6 +61,7 @@ class Standing:
         self.rises = 0  # iterations in a row that left more on the card
         self.to_come = 3  # iterations, as last estimated
         self.has_guessed_exit = self.has_bound = self.has_requests = self.draws_passes = self.is_cut_short = False
+        self.is_drawn = False  # a leap really draws its items, and so cannot pass its end
         self.is_cycling = False  # all that could end it are iterators that it has begun anew
         self.released_at: int | None = None  # from this iteration on it is being ended
         self._passes, self._updates, self._batches = gauge.tally.passes, gauge.tally.updates, gauge.tally.batches

@@ -4,8 +4,8 @@ import gc
 import math
 import operator
 from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import combinations, cycle, islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, cycle, islice, pairwise
 from typing import Any, NamedTuple
 
 from whyoom.runtime.loops import hooks, sizes, survey, turning
@@ -26,7 +26,7 @@ class Stop(NamedTuple):
 
 
 _meetings: dict[tuple[Lane, Lane], int] = {}
-_standouts: dict[tuple[int, int], list[int]] = {}
+_standouts: dict[tuple[int, int], tuple[list[int], list[int]]] = {}
 
 
 def of_places(pace: Pace, places: dict[Path, Place], first_turn: int) -> Iterator[Stop]:
@@ -39,7 +39,7 @@ def of_places(pace: Pace, places: dict[Path, Place], first_turn: int) -> Iterato
         elif place.kind is Kind.LENGTH and not place.value:  # there is no item to repeat
             yield Stop(0)
         if place.kind is Kind.LEFT and isinstance(place.thing, survey.SEQUENCES) and place.value:
-            yield from (Stop(int(ahead // -rate)) for ahead in _items_ahead(place.thing)[:1])
+            yield from (Stop(int(ahead // -rate)) for ahead in _items_ahead(place.thing, -rate)[:1])
         elif rate > 0 and (limit := _limit(place, first_turn)) is not None:
             yield Stop(int((limit - place.value) // rate), is_end=type(place.thing) is islice)
 
@@ -103,8 +103,8 @@ def _limit(place: Place, first_turn: int) -> int | None:
     return min(limits, default=None)
 
 
-def _items_ahead(iterator: Any) -> list[int]:
-    """How many items come before each that must be run."""
+def _items_ahead(iterator: Any, stride: int) -> list[int]:
+    """How many items come before each that must be run. A window of `stride` items may hold a wrap of its own."""
     _, (items,), position = iterator.__reduce__()
     if type(items) is range:
         return []
@@ -113,5 +113,15 @@ def _items_ahead(iterator: Any) -> list[int]:
     if position and sizes.keys(items[position - 1]) != sizes.keys(items[position]):  # the loop adds to its items
         return [0]
     if (key := (id(items), len(items))) not in _standouts or not position > 4:
-        _standouts[key] = sizes.standouts(items[: turning.LONGEST_SCANNED])
-    return [at - position for at in _standouts[key] if at >= position]
+        head = items[: turning.LONGEST_SCANNED]
+        _standouts[key] = sizes.standouts(head), _wraps(head) if sizes.is_counting(head[1:4]) else []
+    largest, wraps = _standouts[key]
+    ends = [each for before, at in pairwise([0, *wraps]) if at - before > stride for each in (at - 1, at)]
+    return sorted(at - position for at in (*largest, *ends) if at >= position)
+
+
+def _wraps(items: Sequence[Any]) -> list[int]:
+    """Where counters begin anew."""
+    fastest = [each[-1] if type(each) is tuple and each else each for each in items]
+    falls = (at for at, (a, b) in enumerate(pairwise(fastest), 1) if type(a) is type(b) is int and b < a)
+    return [at for at in falls if sizes.is_counting(items[at - 3 : at])]

@@ -47,6 +47,7 @@ class Place(NamedTuple):
 
 
 _THINGS, _ITEMS = 20_000, 200  # that are looked at: in all, and of one container
+_LONGEST_CYCLE = 1_000_000
 _OWN_DEPTH = 3  # to which the results in a loop's own variables are searched in each run, since they may differ
 SEQUENCES = tuple(type(iter(each)) for each in (range(0), range(1 << 70), [0], (0,), "", "é"))
 _FINITE = (*SEQUENCES, *(type(iter(each)) for each in ({0: 0}, {0: 0}.values(), {0: 0}.items(), {0}, deque([0]))))
@@ -73,6 +74,13 @@ def filled(items: Any) -> int:
     if isinstance(items, dict | deque) or not len(items) or not _is_blank(items[-1]) or type(items[0]) in sizes.PLAIN:
         return len(items)
     return bisect.bisect(range(len(items)), False, key=lambda at: _is_blank(items[at]))
+
+
+def _complete(ring: Iterator[Any]) -> None:
+    """One whole turn leaves a cycle where it was, and with all its items, which a leap could only fill with copies."""
+    source, *saved = gc.get_referents(ring)[-2:]
+    if type(source) in SEQUENCES and 0 < (left := operator.length_hint(source)) < _LONGEST_CYCLE:
+        deque(itertools.islice(ring, left + len(saved[0])), 0)
 
 
 def _is_blank(item: Any) -> bool:
@@ -181,6 +189,8 @@ class Survey:
                 return ()
             self.has_streams |= "_dataset_fetcher" not in vars(thing)  # the workers have it
             return [("fetcher", getattr(vars(thing).get("_dataset_fetcher"), "__dict__", None))]
+        if kind is itertools.cycle:
+            _complete(thing)
         if kind in _WRAPPERS:
             for position in WORDS.get(kind, ()):
                 found[at, position] = Place(word(thing, position).value, Kind.COUNT, thing, position)

@@ -10,7 +10,7 @@ from whyoom.runtime.device import meter
 from whyoom.runtime.loops import draws, gauge, lanes, moving, reaching
 from whyoom.runtime.loops.growth import Growth
 from whyoom.runtime.loops.lanes import Lane, now
-from whyoom.runtime.loops.paces import LEVEL, Event, Mark, Pace, Rhythm
+from whyoom.runtime.loops.paces import LEVEL, WRAP, Event, Mark, Pace, Rhythm
 from whyoom.runtime.loops.skipping import Skipping
 from whyoom.runtime.loops.survey import Kind, Path, Place, Survey
 from whyoom.runtime.observe import tally
@@ -29,6 +29,7 @@ class Watch:
         self._stale = set(survey.tops)  # they moved in an earlier run, and this one has not met them yet
         for path in [path for path, value in survey.values.items() if path[1] is Kind.LENGTH and value <= _FEW]:
             del survey.values[path]  # a list of results may have had another length then, without being one that grows
+        self._spent: set[Path] = set()  # iterators that gave their last item in the last iteration
         self._mark: Mark | None = None
         self._highest = self._fed = self._skipped = self._swaps = 0
         self.last_began = 0  # the turn in which the last real iteration did
@@ -76,7 +77,15 @@ class Watch:
         self._stale -= met
         moves = self._moves(places, touched, events)
         self._survey.whole_looks -= self._survey.whole_looks > 0
+        if self._spent - moves.keys():  # another may have taken its place
+            self._survey.whole_looks = 2
+        self._spent = {path for path in moves if path[1] is Kind.LEFT and not places[path].value}
         chance.update(each for each in events if is_heavy and type(each) is tuple)
+        if not any(isinstance(each, Lane) for each in events - chance):  # no comparison accounts for it
+            wraps = {(path, WRAP) for path, by in moves.items() if path in places and self.rhythm.wraps(path, by)}
+            events |= wraps
+            if not (is_whole or all(self.rhythm.is_familiar(each, 2) for each in wraps)):
+                moves |= self._moves(self._survey.look(frame, self._iterator, is_whole=True), [], events)
         self.has_risen = has_risen and not any(isinstance(each, Lane) and each.is_paced for each in events)
         events |= {LEVEL} if has_risen else set()
         self._highest = level if has_risen or not start else self._highest
