@@ -119,7 +119,7 @@ class Leaper:
         if run.is_short(run.to_come) and not leap.is_needed:
             self.rests_until = run.index + run.to_come * (not run.is_in_step)
             return None
-        return leap if leap.far >= 1 and leap.far * pace.period >= 2 else None
+        return leap if leap.far >= 1 and (run.is_heavy or leap.far * pace.period >= 2) else None
 
     def _end_if_endless(self) -> None:
         run = self._run

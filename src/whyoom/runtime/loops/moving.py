@@ -17,7 +17,7 @@ from whyoom.runtime.observe import stack
 
 
 def move(place: Place, by: Any) -> None:
-    """Containers that grow are left to `growth`."""
+    """Containers that grow are left to `growth`, and those that shrink to `shorten`."""
     thing = place.thing
     match place.kind:
         case Kind.VALUE:
@@ -31,14 +31,24 @@ def move(place: Place, by: Any) -> None:
             survey.word(thing, place.key).value += by
         case Kind.LEFT if by < 0:
             _drop(thing, -by)
-        case Kind.LENGTH if by < 0 and isinstance(thing, list | deque):
-            _shorten(thing, -by)
         case Kind.LAST_KEY:
             entries = [(key + by if type(key) is int else key, item) for key, item in thing.items()]
             thing.clear()
             thing.update(entries)
         case Kind.DIMENSION if by > 0:
             _lengthen(thing, place.key, by, *(place.owner or (None, None)))
+
+
+def shorten(work: Any, count: int, *, is_stack: bool) -> None:
+    """From the middle, since either end may be the one that is taken. The largest items stay, unless they count."""
+    if not isinstance(work, list | deque):
+        return
+    items = list(work)
+    largest, half = [items[at] for at in sizes.standouts(items)], (len(items) - count) // 2
+    if sizes.is_counting(items[:3]) or sizes.is_counting(items[2::-1]):
+        largest, half = [], max(0, len(items) - count) * is_stack
+    work.clear()
+    work.extend([*largest, *items[:half], *items[half + count :]][: len(items) - count])
 
 
 def _get(thing: Any, key: Any) -> Any:
@@ -70,14 +80,6 @@ def _drop(iterator: Any, count: int) -> None:
         iterator.__setstate__((iterator.__reduce__()[2] or 0) + count)
     else:
         deque(islice(iterator, count), 0)
-
-
-def _shorten(work: list[Any] | deque[Any], count: int) -> None:
-    """From the middle, since either end may be the one that is taken. The largest items stay."""
-    items = list(work)
-    largest, half = [items[at] for at in sizes.standouts(items)], (len(items) - count) // 2
-    work.clear()
-    work.extend([*largest, *items[:half], *items[half + count :]][: len(items) - count])
 
 
 def _lengthen(array: Any, dimension: int, by: int, owner: Any, key: Any) -> None:

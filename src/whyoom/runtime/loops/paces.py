@@ -183,10 +183,17 @@ class Rhythm:
             each.last, each.count, each.is_current = end, each.count + 1, True
         return is_ordinary
 
-    def is_as_before(self, start: Mark, end: Mark, moves: dict[Path, Any], met: set[Path], events: set[Event]) -> bool:
-        """Whether an iteration was like the last run's, though it `met` numbers which that run had left behind."""
-        is_calm = not events and end.news == start.news and end.level <= start.level
-        return bool(met and self._quiet) and is_calm and self._newly_rising(moves) <= met
+    def is_as_before(
+        self, start: Mark, end: Mark, moves: dict[Path, Any], met: set[Path], events: set[Event], lanes: set[Lane]
+    ) -> bool:
+        """Whether an iteration was like the last run's, though it `met` numbers which that run had left behind.
+
+        Only the `lanes` that this run has come to have its own operands.
+        """
+        if not self._quiet or events - self._quiet[-1].events or end.news != start.news or end.level > start.level:
+            return False
+        is_current = all(each in lanes for each, _ in self._quiet[-1].moves if isinstance(each, Lane) and each.is_paced)
+        return is_current and self._newly_rising(moves) <= met
 
     def paces(self, least: int) -> list[Pace]:
         """Those that can be trusted, the longest first. `least` ordinary iterations must agree."""
@@ -203,7 +210,8 @@ class Rhythm:
         for key, windows in sorted(recurring.items(), key=lambda each: each[1][-1].turns):
             if self._learned.get(key) is None:
                 self._learned[key] = self._learn(windows, found, windows)
-            if (pace := self._learned[key]) and _agrees(pace, base) and _adds(pace, found):
+            pace = self._learned[key]
+            if pace and _agrees(pace, base) and _adds(pace, found) and not self._is_out_of_step(pace, found):
                 found.append(pace)
         return found[::-1] if len(quiet) >= least else found[:0:-1]
 
@@ -285,6 +293,13 @@ class Rhythm:
     def _recurring(self) -> dict[tuple[int, ...], list[Window]]:
         found = {}
         for event, each in self.recurrences.items():
+            if (
+                self.is_heavy
+                and isinstance(event, Lane)
+                and not event.is_paced
+                and len({x.turns for x in each.windows}) > 2
+            ):
+                continue  # it compares data, and turns by chance
             windows = [window for window in each.windows if window.start.stage >= self._first_stage]
             if each.is_current and (windows := _telling(windows)):
                 found[tuple(window.end.turn for window in windows)] = [
@@ -292,6 +307,21 @@ class Rhythm:
                     for window in windows
                 ]
         return found
+
+    def _has_just_begun(self, path: Path, windows: list[Window]) -> bool:
+        """A comparison may be one that only this epoch comes to, and the first window be of another."""
+        is_apart = windows[-1].end.begun - windows[0].start.begun != len(windows)
+        is_new = is_apart and isinstance(path[0], Lane) and path not in windows[0].moves
+        return is_new or self._times[path] < len(windows)
+
+    def _is_out_of_step(self, pace: Pace, shorter: list[Pace]) -> bool:
+        """Whether an event with a period of its own fell equally often in each window by chance."""
+        for event in pace.absorbs.difference(*(each.absorbs for each in shorter)) if pace.is_regular else ():
+            is_counted = event.is_paced if isinstance(event, Lane) else event[-1] == WRAP
+            spacings = {each.turns for each in self._recurrence(event).windows} if is_counted else set()
+            if len(spacings) == 1 and 4 * min(spacings) > pace.period and pace.period % min(spacings):
+                return True
+        return False
 
     def _learn(self, windows: list[Window], shorter: list[Pace], all_windows: list[Window]) -> Pace | None:
         last = windows[-1]
@@ -311,7 +341,7 @@ class Rhythm:
                 pace.rates[path] = rate
             elif all(math.isclose(each, moves[0], rel_tol=1e-6) for each in moves):
                 pace.rates[path] = moves[0]
-            elif not shorter and moves[-1] and type(moves[-1]) is int and self._times[path] < len(windows):
+            elif not shorter and moves[-1] and type(moves[-1]) is int and self._has_just_begun(path, windows):
                 if not (isinstance(path[0], Lane) and (path[0].has_many_limits or (is_costly and moves[-1] < -1))):
                     return None  # it has only just begun to move
             elif not is_settled and moves[-1] and not moves[0] and (not shorter or path[1] is Kind.LENGTH):

@@ -96,8 +96,8 @@ def _limit(place: Place, first_turn: int) -> int | None:
         return None
     tails = (each for each, turn in hooks.tails.items() if turn > first_turn)
     limits = [size for size, of_array in tails if size >= place.value and of_array == (place.kind is Kind.DIMENSION)]
-    if place.kind is Kind.LENGTH and isinstance(place.thing, deque) and place.thing.maxlen:
-        limits.append(place.thing.maxlen)
+    if place.kind is Kind.LENGTH and isinstance(place.thing, deque) and place.thing.maxlen and place.value:
+        limits += [place.thing.maxlen] * (type(place.thing[-1]) not in sizes.PLAIN)  # numbers just push others out
     elif place.kind is Kind.LENGTH and len(place.thing) > place.value:
         limits.append(len(place.thing))
     return min(limits, default=None)

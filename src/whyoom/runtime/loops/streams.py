@@ -76,7 +76,7 @@ class Stream:
         return count
 
     def _counts(self, at: int, stride: int) -> bool:
-        """Whether counters go up steadily from this item to come. Only counters are drawn ahead, since they are small."""
+        """Whether counters go up steadily from this item to come. Nothing larger is drawn ahead."""
         ahead, end = self._waiting, at + 2 * stride + 1
         with contextlib.suppress(StopIteration):
             while len(ahead) < end and all(map(sizes.is_counter, ahead[-1:])):

@@ -66,7 +66,8 @@ class Watch:
         if is_news or is_rare or (has_risen and not self._survey.is_growing):
             self._survey.whole_looks = max(self._survey.whole_looks, 1 + is_news)
         chance: set[Event] = {lane for lane in touched if not lane.is_paced} if is_heavy else set()
-        is_odd = self.is_fed or any(lane not in self._lanes and lane not in chance for lane in touched)
+        is_fed = self.is_fed
+        is_odd = is_fed or any(lane not in self._lanes and lane not in chance for lane in touched)
         self._lanes.update(touched)
         is_whole = self._survey.whole_looks > 0
         is_narrow = self.is_ordinary and not is_whole and all(self.rhythm.is_familiar(each) for each in events)
@@ -93,9 +94,8 @@ class Watch:
         self._mark = end = self._marked({}, index, level)
         if start:
             self.last_began = start.turn
-            is_known = (
-                is_heavy and index > 1 and not is_odd and self.rhythm.is_as_before(start, end, moves, met, events)
-            )
+            is_known = is_heavy and index > 1 and not is_fed and bool(met or is_odd)
+            is_known = is_known and self.rhythm.is_as_before(start, end, moves, met, events - chance, self._lanes)
             self.is_ordinary = (
                 self.rhythm.add(start, end, moves, events, chance, height, is_odd or bool(met)) or is_known
             )
@@ -118,7 +118,7 @@ class Watch:
             (each, float(pace.rates[at, Kind.LENGTH]), pace.rates.get((at, Kind.LAST_KEY), 0))
             for at, each in growing.items()
         ]
-        items = {id(each.thing) for each in growing.values()}
+        items = {id(each.thing) for path, each in places.items() if each.kind is Kind.LENGTH and moves[path]}
         swelling = [each.thing for path, each in places.items() if each.kind is Kind.DIMENSION and moves[path] > 0]
         if pace.rise and swelling:
             self._growth.name_swelling(swelling, frame)
@@ -130,7 +130,9 @@ class Watch:
             is_ring = place.kind is Kind.VALUE and self.rhythm.has_reset(path)
             if is_ring and place.value + moves[path] > self._tops.get(path, 0):
                 continue  # a ring's index must not pass its end, whatever the comparisons show
-            if not is_item or (place.kind is Kind.VALUE and isinstance(place.thing, dict)):
+            if place.kind is Kind.LENGTH and moves[path] < 0:
+                moving.shorten(place.thing, -moves[path], is_stack=(path[0], -1) in moves)
+            elif not is_item or (place.kind is Kind.VALUE and isinstance(place.thing, dict)):
                 moving.move(place, moves[path])
         self._growth.add(pace, float(far), lengths, frame, index)
         for path, by in moves.items():
