@@ -22,6 +22,7 @@ _HOST_WORTH_SAYING = 16 * MIB
 
 _on_host: dict[str, list[Padding]] = {}  # by variable, whichever loop filled it
 _most_on_host: Counter[str] = Counter()
+_vain_collections: Counter[str] = Counter()  # by loop. Each takes as long as a hundred small iterations.
 
 
 @dataclass
@@ -49,8 +50,10 @@ class Growth:
         """Before the leap's other moves. `lengths` has each container with its rate, and that of its last key."""
         level, turns = gauge.read().level, float(pace.period * far)
         before, last = (range(each.start.block, each.end.block) for each in pace.windows[-2:])
-        if pace.rise * far > meter.room() / 50:
+        if pace.rise * far > meter.room() / 50 and _vain_collections[self._where] < 2:
+            allocated = meter.allocated()
             gc.collect()  # garbage in cycles piles up for a few iterations, and no more
+            _vain_collections[self._where] += meter.allocated() == allocated
         blocks = meter.blocks() if pace.rise else []
         left = [each for each in blocks if each.number in before]
         owed = [each for each in gauge.owed if each.number in before and each.stands()]

@@ -15,7 +15,7 @@ from whyoom.runtime.loops.net import FULL
 from whyoom.runtime.loops.paces import LEVEL, Pace
 from whyoom.runtime.loops.planning import HORIZON, Leap
 from whyoom.runtime.loops.standing import CALLS, SAMPLE, Standing
-from whyoom.runtime.loops.survey import Kind, Survey
+from whyoom.runtime.loops.survey import Kind, Path, Place, Survey
 from whyoom.runtime.loops.watch import Watch
 from whyoom.runtime.observe.activity import progress
 from whyoom.runtime.process import frames, session
@@ -58,10 +58,13 @@ class Leaper:
         if run.is_in_step:
             self._leap_in_step(watch, paces, frame)
         else:
+            places = None
             for pace in paces:
-                if leap := self._planned(watch, pace, frame, pace is paces[0]):
-                    if self._rehearses(watch, leap, frame):
+                places = places or watch.places(frame)
+                if leap := self._planned(watch, pace, places, pace is paces[0]):
+                    if self._rehearses(watch, leap, places):
                         break
+                    places = None  # they hold tensors that the leap may replace
                     self._leap(watch, leap, frame)
             self._vain = max(0, self._vain + 1 - (run.skipped - skipped) // 32)
             if self._vain > _VAIN_TURNS and run.work < SAMPLE / 8 * run.ran:
@@ -106,7 +109,7 @@ class Leaper:
         is_leaking = rises and self._rose_at and not run.rises and 1 < rises.count < 7  # now and then, with no period
         return watch.is_ordinary and not (is_leaking and run.work - self._rose_at < SAMPLE)
 
-    def _planned(self, watch: Watch, pace: Pace, frame: FrameType, is_longest: bool) -> Leap | None:
+    def _planned(self, watch: Watch, pace: Pace, places: dict[Path, Place], is_longest: bool) -> Leap | None:
         run = self._run
         if pace.rise and pace.windows[-2].start.block < watch.first_block:
             return None  # what it kept then may be gone, and can bear no witness
@@ -114,7 +117,7 @@ class Leaper:
             if run.ran < _MEAN and run.work < _PATIENCE:
                 return None
             pace = pace.scaled(max(1, run.risen / (run.ran - 2) * pace.period))
-        if (leap := planning.plan(run, pace, watch.places(frame), self._stuck, is_longest=is_longest)) is None:
+        if (leap := planning.plan(run, pace, places, self._stuck, is_longest=is_longest)) is None:
             return None
         if run.is_short(run.to_come) and not leap.is_needed:
             self.rests_until = run.index + run.to_come * (not run.is_in_step)
@@ -130,11 +133,11 @@ class Leaper:
             session.doubt("loop", text, where=run.where, next=FULL)
             run.released_at = run.index
 
-    def _rehearses(self, watch: Watch, leap: Leap, frame: FrameType) -> bool:
+    def _rehearses(self, watch: Watch, leap: Leap, places: dict[Path, Place]) -> bool:
         """Whether the largest draws and batches of what would be leapt are still to be run."""
         run, repeats = self._run, self._run.repeats()
         is_due = draws.rehearse(leap.pace.windows[-1].start.turn, watch.last_began, leap.whole * repeats)
-        for path, place in watch.places(frame).items():
+        for path, place in places.items():
             if path in leap.pace.rates and isinstance(place.thing, _BaseDataLoaderIter):
                 taken, passes = int(-leap.pace.rates[path] / leap.pace.period), run.to_come // (1 + place.value)
                 is_due |= loaders.rehearse(place.thing, taken, repeats * max(1, passes), run.where)
@@ -143,8 +146,10 @@ class Leaper:
 
     def _leap_in_step(self, watch: Watch, paces: list[Pace], frame: FrameType) -> None:
         while True:
-            leaps = [leap for pace in paces if pace.is_regular and (leap := self._planned(watch, pace, frame, False))]
-            leaps = [] if any(self._rehearses(watch, each, frame) for each in leaps) else leaps
+            places = watch.places(frame) if paces else {}
+            leaps = [leap for pace in paces if pace.is_regular and (leap := self._planned(watch, pace, places, False))]
+            leaps = [] if any(self._rehearses(watch, each, places) for each in leaps) else leaps
+            places.clear()
             offers = [(int(each.pace.period) * each.pace.step, int(each.pace.period) * each.far) for each in leaps]
             if not (turns := peers.agree(self._run.key, offers)):
                 return

@@ -171,7 +171,8 @@ def _next(load: Callable[[Any], Any], loader: Any) -> Any:
             make, text = plan.due.popleft()
             drop(loader, 1)
             plan.running, draws.here.fed = (text, gauge.highest), draws.here.fed + 1
-            return make()
+            with reaching.unwatched():
+                return make()
         plan.due.clear()
         if plan.worst:
             session.note(plan.worst)

@@ -4,6 +4,7 @@ import math
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from whyoom.runtime.loops.lanes import PERIODS, Lane, now
@@ -62,7 +63,7 @@ class Pace:
     share: float = 1  # of its windows' rise, that others have
     step: int = 1  # a leap is a multiple of so many windows, which keeps shorter periods in step
 
-    @property
+    @cached_property
     def absorbs(self) -> frozenset[Event]:
         return frozenset.intersection(*(each.events for each in self.windows))
 
@@ -163,7 +164,8 @@ class Rhythm:
             self.totals[path] = self.totals.get(path, 0) + by
             if by * (trend := self._trends.get(path, 0)) < 0:
                 self._happened[_Reset(path)] = end.turn
-                self._erratic |= {path} if is_quiet else set()
+                is_counter = isinstance(path[0], Lane) and path[0].is_paced and self.wraps(path, by)
+                self._erratic |= {path} if is_quiet and not is_counter else set()
             self._times[path] += 1
             self._trends[path] = trend + (1 if by > 0 else -1)
         end.totals.update(self.totals)
@@ -293,13 +295,8 @@ class Rhythm:
     def _recurring(self) -> dict[tuple[int, ...], list[Window]]:
         found = {}
         for event, each in self.recurrences.items():
-            if (
-                self.is_heavy
-                and isinstance(event, Lane)
-                and not event.is_paced
-                and len({x.turns for x in each.windows}) > 2
-            ):
-                continue  # it compares data, and turns by chance
+            if self.is_heavy and each.is_noise and event != LEVEL and not _is_counted(event):
+                continue  # it follows the data
             windows = [window for window in each.windows if window.start.stage >= self._first_stage]
             if each.is_current and (windows := _telling(windows)):
                 found[tuple(window.end.turn for window in windows)] = [
@@ -317,8 +314,7 @@ class Rhythm:
     def _is_out_of_step(self, pace: Pace, shorter: list[Pace]) -> bool:
         """Whether an event with a period of its own fell equally often in each window by chance."""
         for event in pace.absorbs.difference(*(each.absorbs for each in shorter)) if pace.is_regular else ():
-            is_counted = event.is_paced if isinstance(event, Lane) else event[-1] == WRAP
-            spacings = {each.turns for each in self._recurrence(event).windows} if is_counted else set()
+            spacings = {each.turns for each in self._recurrence(event).windows} if _is_counted(event) else set()
             if len(spacings) == 1 and 4 * min(spacings) > pace.period and pace.period % min(spacings):
                 return True
         return False
@@ -411,6 +407,11 @@ def _may_turn(lane: Any, at: int) -> bool:
     if not isinstance(lane, Lane) or lane.fired >= 0:
         return False
     return lane.is_formula or lane.apply in PERIODS or lane.args[at] < lane.args[1 - at]
+
+
+def _is_counted(event: Event) -> bool:
+    """Whether a counter brings it about."""
+    return event.is_paced if isinstance(event, Lane) else bool(event[-1] == WRAP)
 
 
 def _matters(path: Path) -> bool:

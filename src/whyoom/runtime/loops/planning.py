@@ -36,6 +36,8 @@ def plan(run: Standing, pace: Pace, places: dict[Path, Place], stuck: set[Lane],
         return is_idle or (run.work > _VERY_PATIENT and rhythm.is_familiar(lane, 3))
 
     found = [*stops.of_places(pace, places, run.first_turn), *stops.of_lanes(pace, is_passed, may_leave=run.has_exits)]
+    if not found and run.has_exits:  # one of the idle events must be what ends it, as the last of some episodes does
+        found += stops.of_lanes(pace, lambda lane: lane in absorbs or lane in stuck, may_leave=True)
     if (left := run.left()) is not None:
         ends = [max(0, int((left - 1) / pace.period))]
         found.append(Stop(ends[0]))

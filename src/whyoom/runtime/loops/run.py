@@ -96,6 +96,8 @@ class Run(Standing):
             self._siblings.remove(self)
         gauge.peaks.discard(self._peak)
         count = self.index - (self._is_exhausted or (self.iterator is None and self.index > 1))
+        if self.skipped and not (self.has_exits or self.has_batches):
+            self.history.usual_work = self.work / self.ran
         is_idle = self.is_on_host and not self._leaper
         if self.is_on_host and self._leaper and not self.skipped:
             self.history.in_vain = self.index
@@ -162,7 +164,7 @@ class Run(Standing):
             return False
         if self.is_in_step:
             return self.index >= 2 and (left is None or left > 8)
-        if left is not None and left < 4:
+        if left is not None and (left < 4 or left * history.usual_work < SAMPLE):
             return False
         if history.leapt_at and peers.ranks() == 1:
             return True

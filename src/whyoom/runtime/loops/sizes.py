@@ -13,7 +13,7 @@ from whyoom.runtime.observe import holders
 from whyoom.runtime.process.frames import module_of
 
 PLAIN = frozenset((int, float, bool, str, bytes, type(None)))
-_NUMBERS = (int, float, bool)
+_NUMBERS, _CONTAINERS = frozenset((int, float, bool)), frozenset((list, tuple, dict))
 _FEW = 12  # values that are each worth a visit
 _FEATURES = 24
 
@@ -71,28 +71,35 @@ def keys(item: Any) -> int:
     return len(item if isinstance(item, dict) else getattr(item, "__dict__", ()))
 
 
-def features(item: Any, depth: int = 4) -> list[float]:
+def features(item: Any, depth: int = 4, most: int = _FEATURES) -> list[float]:
     """Numbers, any of which may decide a size: values, lengths, dimensions, and the sizes of files that it names."""
-    if type(item) in _NUMBERS:
+    if (kind := type(item)) in _NUMBERS:
         return [item]
-    if isinstance(item, str | bytes | os.PathLike):
-        return [_size(os.fspath(item))]
-    if is_dense(item) or module_of(item) == "numpy":
-        is_number = item.nbytes <= 8 and getattr(item, "is_cpu", True) and item.shape in ((), (1,))
-        return features(item.item()) if is_number else [item.nbytes, *item.shape]
-    if not depth or item is None or isinstance(item, nn.Module | Tensor | type):
+    if kind not in _CONTAINERS:  # a table has millions of those, and these questions are slow
+        if isinstance(item, str | bytes | os.PathLike):
+            return [_size(os.fspath(item))]
+        if is_dense(item) or module_of(item) == "numpy":
+            is_number = item.nbytes <= 8 and getattr(item, "is_cpu", True) and item.shape in ((), (1,))
+            return features(item.item()) if is_number else [item.nbytes, *item.shape]
+        if item is None or isinstance(item, nn.Module | Tensor | type):
+            return []
+        if depth and isinstance(getattr(kind, "size", None), property) and type(item.size) is tuple:
+            return features(item.size)  # an image, not decoded
+    if not depth:
         return []
-    if isinstance(getattr(type(item), "size", None), property) and type(item.size) is tuple:  # an image, not decoded
-        return features(item.size)
-    parts = _parts(item)
+    parts = item.values() if kind is dict else _parts(item)
+    found: list[float] = [len(parts)]
     if len(parts) == 2 and all(type(each) is int and each > 0 for each in parts):
         width, height = parts
         return [width * height, width, height, width / height, height / width]
     if len(parts) <= 16 or not isinstance(item, Sequence):
-        return [len(parts), *(each for part in islice(parts, 16) for each in features(part, depth - 1))]
-    if type(item[0]) in PLAIN:
-        return [len(parts)]
-    return [len(parts), max((features(part, depth - 1) or [0])[0] for part in islice(parts, 256))]
+        for part in islice(parts, 16):
+            if len(found) >= most:
+                break
+            found += [part] if type(part) in _NUMBERS else features(part, depth - 1, most - len(found))
+    elif type(item[0]) not in PLAIN:
+        found.append(max((features(part, depth - 1, 1) or [0])[0] for part in islice(parts, 256)))
+    return found
 
 
 def standouts(items: Sequence[Any]) -> list[int]:

@@ -1,5 +1,6 @@
 """What is known of a loop, and of the run of it that is under way."""
 
+import math
 import operator
 import os
 from collections import defaultdict
@@ -35,6 +36,7 @@ class History:
     heights: list[int] = field(default_factory=list)  # of its real iterations' peaks, above the level
     tallest: int = 0  # of them, and of those that were given the largest draws or batches
     work: int = 0
+    usual_work: float = math.inf  # of an iteration of the last run that leapt, unless it loaded batches
     host_work: int = 4  # of one iteration
     in_vain: int = 0  # iterations of a run on the host that was watched and never leapt, as one that fills a batch is
     longest: int = 0  # of the runs that a guess may have ended

@@ -14,7 +14,7 @@ import sys
 import types
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +23,6 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from whyoom.runtime.loops import hooks, lanes, loaders, reaching, sizes
 from whyoom.runtime.observe import holders, stack
 from whyoom.runtime.process import frames
-from whyoom.runtime.process.frames import module_of
 
 Path = tuple[Any, Any]  # the hash of the way to a thing, or a lane; and which of its numbers
 
@@ -139,7 +138,7 @@ class Survey:
             seen[id(thing)] = thing
             try:  # -1 and -2 have one hash
                 for key, part in self._parts(at, thing, owner, found, is_narrow):
-                    if type(part) in (int, float) or (module_of(part) == "numpy" and not sizes.is_array(part)):
+                    if _is_number(cast(Any, type(part))):
                         if (value := lanes.number(part)) is not None and not isinstance(thing, tuple):
                             found[at, key] = Place(value, Kind.VALUE, thing, key)
                     elif type(part) not in sizes.PLAIN:
@@ -217,6 +216,12 @@ class Survey:
             return [(key, dict.get(thing, key)) for key in self._focus.get(at, ())]
         items = itertools.islice(dict.items(thing), 10 * _ITEMS if "__name__" in dict.keys(thing) else _ITEMS)
         return [(key, part) for key, part in items if type(key) is int or (type(key) is str and _may_move(key, part))]
+
+
+@functools.cache
+def _is_number(kind: Any) -> bool:
+    is_numpys = getattr(kind, "__module__", "") == "numpy" and kind.__name__ not in ("ndarray", "memmap")
+    return kind in (int, float) or is_numpys
 
 
 def _may_move(key: str, part: Any) -> bool:

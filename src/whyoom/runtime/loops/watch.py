@@ -131,7 +131,7 @@ class Watch:
             if is_ring and place.value + moves[path] > self._tops.get(path, 0):
                 continue  # a ring's index must not pass its end, whatever the comparisons show
             if place.kind is Kind.LENGTH and moves[path] < 0:
-                moving.shorten(place.thing, -moves[path], is_stack=(path[0], -1) in moves)
+                moving.shorten(place.thing, -int(moves[path]), is_stack=(path[0], -1) in moves)
             elif not is_item or (place.kind is Kind.VALUE and isinstance(place.thing, dict)):
                 moving.move(place, moves[path])
         self._growth.add(pace, float(far), lengths, frame, index)
