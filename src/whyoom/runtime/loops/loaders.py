@@ -118,7 +118,8 @@ def drop(loader: Any, count: int) -> None:
     if planned > _INDICES:  # drawing so many takes minutes, and the earlier ones serve as well
         loader._sampler_iter = islice(loader._sampler_iter, (left(loader) or 0) - _under_way(loader) - planned)
     else:
-        deque(islice(loader._sampler_iter, planned), 0)
+        with reaching.unwatched():
+            deque(islice(loader._sampler_iter, planned), 0)
     for _ in range(count - planned):
         loader._next_data()
     loader._num_yielded += count
@@ -138,7 +139,8 @@ def rehearse(loader: Any, taken: int, passes: int, where: str) -> bool:
     if plan.stage != now.stage and plan.depth <= len(now.loops):
         plan.stage, plan.depth = now.stage, len(now.loops)
         if (data := _data_of(loader._dataset)) and len(set(data.shapes.values())) > 1:
-            plan.due = deque(_largest_batches(loader, data, taken, passes, where))
+            with reaching.unwatched():
+                plan.due = deque(_largest_batches(loader, data, taken, passes, where))
         elif data and len(data.shapes) < data.length:
             session.note("Not every item of a data set was loaded. Those that were had one shape.")
     return bool(plan.due)

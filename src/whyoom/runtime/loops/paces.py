@@ -245,7 +245,7 @@ class Rhythm:
         if last.turns == 1:
             return False
         own = ((path, by) for path, by in last.moves.items() if path not in pace.rates and type(by) is int)
-        waits = any(by > 0 and _may_turn(*path) and not self.has_reset(path) for path, by in own)
+        waits = any(by > 0 and _may_turn(path, last.moves) and not self.has_reset(path) for path, by in own)
         return (
             not waits
             and last.end.level <= last.start.level + _JITTER * self.is_heavy
@@ -257,7 +257,7 @@ class Rhythm:
 
     def _enter_stage(self, base: Pace) -> None:
         """If ordinary iterations are as they were, one visit to each rare event is enough for a new stage."""
-        outline = frozenset(path for path in base.rates if path[1] is Kind.LENGTH), base.rise
+        outline = frozenset(path for path in base.rates if path[1] is Kind.LENGTH), base.rise // _JITTER
         height, (low, high) = base.windows[-1].height, self._heights
         if self._stage == now.stage:
             seen = [each.height for each in base.windows] + [low, high] * bool(high)
@@ -306,10 +306,17 @@ class Rhythm:
         return found
 
     def _has_just_begun(self, path: Path, windows: list[Window]) -> bool:
-        """A comparison may be one that only this epoch comes to, and the first window be of another."""
+        """A comparison or a list may be this epoch's or episode's own, and the first window be of another."""
         is_apart = windows[-1].end.begun - windows[0].start.begun != len(windows)
-        is_new = is_apart and isinstance(path[0], Lane) and path not in windows[0].moves
-        return is_new or self._times[path] < len(windows)
+        if is_apart and _matters(path) and path not in windows[0].moves:
+            return True
+        # Where each iteration has numbers of its own, such as its episodes' lengths, waiting for them has no end.
+        is_own = not isinstance(path[0], Lane) and all(self._has_novelties(each) for each in windows[:-1])
+        return self._times[path] < len(windows) and not is_own
+
+    def _has_novelties(self, window: Window) -> bool:
+        """Numbers that moved in it, and neither before nor since."""
+        return any(self._times[path] == 1 and type(by) is int for path, by in window.moves.items())
 
     def _is_out_of_step(self, pace: Pace, shorter: list[Pace]) -> bool:
         """Whether an event with a period of its own fell equally often in each window by chance."""
@@ -402,11 +409,14 @@ def _adds(pace: Pace, shorter: list[Pace]) -> bool:
     return stops or matters or pace.rise / pace.period > 1.05 * max(each.rise / each.period for each in shorter)
 
 
-def _may_turn(lane: Any, at: int) -> bool:
+def _may_turn(path: Path, moves: dict[Path, Any]) -> bool:
     """For the first time, if this operand goes on rising."""
+    lane, at = path
     if not isinstance(lane, Lane) or lane.fired >= 0:
         return False
-    return lane.is_formula or lane.apply in PERIODS or lane.args[at] < lane.args[1 - at]
+    if lane.is_formula or lane.apply in PERIODS:
+        return True
+    return bool(lane.args[at] < lane.args[1 - at] and moves[path] > moves.get((lane, 1 - at), 0))
 
 
 def _is_counted(event: Event) -> bool:

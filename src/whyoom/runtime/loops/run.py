@@ -26,7 +26,7 @@ class Run(Standing):
     def __init__(self, key: str, has_exits: bool, frame: FrameType, iterator: Iterator[Any] | None) -> None:
         self._siblings: list[Any] = now.loops  # a generator may end it in another thread
         outer: Any = self._siblings[-1] if self._siblings else None
-        super().__init__(key, has_exits, iterator, outer)
+        super().__init__(key, has_exits, frame, iterator, outer)
         self._frame, self._is_inner = id(frame), activity.module is not None or activity.in_backward
         self._leaper: Leaper | None = None
         self._watch: Watch | None = None

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import pairwise
+from types import FrameType
 from typing import Any
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter
@@ -48,14 +49,25 @@ class History:
     is_assumed: bool = False  # to run to its limit, as the report has said
 
 
-_histories: defaultdict[tuple[str, int], History] = defaultdict(History)
+_histories: defaultdict[tuple[str, int, object], History] = defaultdict(History)
+
+
+def _use_of(frame: FrameType) -> object:
+    """The user's line that called it. One function may both train and evaluate, each with its own rhythm and end."""
+    caller = frame.f_back
+    while caller and frames.owners[caller.f_code.co_filename] == frames.PLUMBING:
+        caller = caller.f_back
+    is_users = caller and frames.owners[caller.f_code.co_filename] == frames.USER
+    return (caller.f_code.co_filename, caller.f_lineno) if caller and is_users else None
 
 
 class Standing:
-    def __init__(self, key: str, has_exits: bool, iterator: Iterator[Any] | None, outer: "Standing | None") -> None:
+    def __init__(
+        self, key: str, has_exits: bool, frame: FrameType, iterator: Iterator[Any] | None, outer: "Standing | None"
+    ) -> None:
         self.key, self.has_exits, self.iterator, self.outer = key, has_exits, iterator, outer
         nesting = sum(each.key == key for each in now.loops)  # an engine may run its own loop again, to validate
-        self.history, self.where = _histories[key, nesting], source.where(key)
+        self.history, self.where = _histories[key, nesting, _use_of(frame)], source.where(key)
         self.index = self.skipped = 0  # iterations begun, and those of them that were leapt
         self.work = self.requests = self.level = 0  # the last two are the process's, as this iteration began
         self.last_work = 0  # since the turn before
