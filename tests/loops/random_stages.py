@@ -169,7 +169,7 @@ BESIDE = [
 ]
 
 
-def script(seed):
+def script(seed, loop=None, rows=None):
     """Seeds in a row go through all of ROWS."""
     draw = random.Random(seed)
     epochs, inner, length = draw.randint(4, 40), draw.randint(50, 900), draw.randint(3, 10)
@@ -181,8 +181,8 @@ def script(seed):
         "at": draw.randrange(steps // 8, steps * 5 // 4), "period": draw.randrange(50, steps // 2),
         "epoch": draw.randrange(1, epochs + 3), "index": draw.randrange(inner),
     }  # fmt: skip
-    depth, loop = draw.choice(LOOPS)
-    body = [ROWS[seed % len(ROWS)], "train(rows)", *draw.sample(BESIDE, draw.randint(0, 3)), "step += 1"]
+    depth, loop = loop or draw.choice(LOOPS)
+    body = [rows or ROWS[seed % len(ROWS)], "train(rows)", *draw.sample(BESIDE, draw.randint(0, 3)), "step += 1"]
     parts = [START, loop, textwrap.indent("\n".join(body), "    " * depth)]
     return HEAD + textwrap.indent("\n".join(parts).format(**numbers), "    ") + "\n"
 

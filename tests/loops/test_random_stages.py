@@ -7,6 +7,36 @@ from loops import random_stages
 from support import ROOT, reported, write
 
 FORMS = len(random_stages.ROWS)
+# A queue of counters, a comparison that one epoch alone comes to, and two periods that are in step by chance.
+HARD = [3095, 3098, 3262]
+ONE_LOOP_FOR_BOTH = """
+def job(train):
+    state = {"updates": 0}
+
+    def play(rows, steps=0, episodes=0):
+        step = episode = 0
+        while (steps and step < steps) or (episodes and episode < episodes):
+            train(rows)
+            step, state["time"] = step + 1, state.get("time", 0) + 1
+            state["updates"] += 1
+            if state["time"] >= 100:
+                episode, state["time"] = episode + 1, 0
+            assert state["updates"] < 10**7
+
+    play(8, steps=2000)
+    play(8, episodes=6)
+    train(state["updates"])
+"""
+
+
+def assert_largest_is_run(scripts, tmp_path):
+    for name, text in scripts.items():
+        write(tmp_path / f"{name}.py", text)
+    runner = ROOT / "tests/loops/jobs/most_rows.py"
+    run = reported("simulate", "--gpu", "a100-80gb", runner, *scripts, cwd=tmp_path, timeout=900)
+    found = {name: int(rows) for name, rows in re.findall(r"^(\w+): (\d+) rows", run.stdout, re.MULTILINE)}
+    assert found == pytest.approx({name: random_stages.most_rows(text) for name, text in scripts.items()}, rel=0.02)
+    assert any("--full runs every step" in note for note in run.json["notes"])
 
 
 @pytest.mark.parametrize(
@@ -15,10 +45,12 @@ FORMS = len(random_stages.ROWS)
 def test_the_largest_step_is_run(batch, tmp_path):
     seeds = range(batch * FORMS, (batch + 1) * FORMS)
     scripts = {f"{'heavy' if (n + batch) % 2 else 'light'}{n}": random_stages.script(n) for n in seeds}
-    for name, text in scripts.items():
-        write(tmp_path / f"{name}.py", text)
-    runner = ROOT / "tests/loops/jobs/most_rows.py"
-    run = reported("simulate", "--gpu", "a100-80gb", runner, *scripts, cwd=tmp_path, timeout=900)
-    found = {name: int(rows) for name, rows in re.findall(r"^(\w+): (\d+) rows", run.stdout, re.MULTILINE)}
-    assert found == pytest.approx({name: random_stages.most_rows(text) for name, text in scripts.items()}, rel=0.02)
-    assert any("--full runs every step" in note for note in run.json["notes"])
+    assert_largest_is_run(scripts, tmp_path)
+
+
+@pytest.mark.slow
+def test_epochs_are_counted_in_every_kind_of_costly_loop(tmp_path):
+    rows = "rows = {large} if epoch == {epochs} - 2 else 8"
+    scripts = {f"heavy{n}": random_stages.script(n, loop, rows) for n, loop in enumerate(random_stages.LOOPS)}
+    scripts |= {f"heavy{n}": random_stages.script(n) for n in HARD}
+    assert_largest_is_run(scripts | {"heavy_both": ONE_LOOP_FOR_BOTH, "light_both": ONE_LOOP_FOR_BOTH}, tmp_path)

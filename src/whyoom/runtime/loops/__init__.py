@@ -1,7 +1,7 @@
 """Shortens long loops, and keeps guesses from deciding alone. docs/stopping.md gives the rules.
 
 Every iteration that runs is the job's own code. `loading` and `reaching` have that code rewritten, so that it calls
-`hooks`. A `run` of a loop that is long enough is watched: the `survey` finds its numbers, `paces` how they move, and
+`hooks`. A `run` of a loop that is long enough is watched: the `survey` finds its numbers, `rhythm` how they move, and
 `stops` how far its comparisons let them be moved. `loaders`, `draws` and `streams` bring the largest inputs forward,
 and `growth` counts what skipped iterations would have kept. `decisions` takes the branches on `guesses` both ways.
 """

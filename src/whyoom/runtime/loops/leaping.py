@@ -93,7 +93,7 @@ class Leaper:
         elif run.is_ragged and (more := gauge.beyond_highest(heights, run.skipped)):
             text = "Shapes vary from step to step, so one that was skipped may need more than any that was seen."
             session.doubt("shapes-vary", text, where=run.where, bound=more, next=FULL)
-        for lane in filterfalse(run.history.rhythm.wanders, self._stuck):
+        for lane in filterfalse(run.history.rhythm.rates.wanders, self._stuck):
             is_users = frames.owners[source.file_of(lane.key)] == frames.USER
             if is_users and lane.fired < 0 and ways.Way.FAILS not in ways.of(lane.key.rstrip("+")).ways:
                 text = "This comparison waits for a counter that whyoom could not move, and was never seen to turn."

@@ -2,7 +2,8 @@
 
 from whyoom.runtime.loops import turning
 from whyoom.runtime.loops.lanes import Lane
-from whyoom.runtime.loops.paces import Mark, Pace, Rhythm, Window
+from whyoom.runtime.loops.paces import Mark, Pace, Window
+from whyoom.runtime.loops.rhythm import Rhythm
 from whyoom.runtime.observe import tally
 
 

@@ -16,7 +16,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from whyoom.runtime.device.distributed import collectives
 from whyoom.runtime.loops import draws, gauge, loaders, peers, source
 from whyoom.runtime.loops.lanes import now
-from whyoom.runtime.loops.paces import Rhythm
+from whyoom.runtime.loops.rhythm import Rhythm
 from whyoom.runtime.loops.survey import Survey
 from whyoom.runtime.observe.activity import activity
 from whyoom.runtime.process import frames, session

@@ -10,7 +10,8 @@ from whyoom.runtime.device import meter
 from whyoom.runtime.loops import draws, gauge, lanes, moving, reaching
 from whyoom.runtime.loops.growth import Growth
 from whyoom.runtime.loops.lanes import Lane, now
-from whyoom.runtime.loops.paces import LEVEL, WRAP, Event, Mark, Pace, Rhythm
+from whyoom.runtime.loops.paces import LEVEL, WRAP, Event, Mark, Pace
+from whyoom.runtime.loops.rhythm import Rhythm
 from whyoom.runtime.loops.skipping import Skipping
 from whyoom.runtime.loops.survey import Kind, Path, Place, Survey
 from whyoom.runtime.observe import tally
@@ -127,7 +128,7 @@ class Watch:
         for path in list(places):
             place = places.pop(path)
             is_item = id(place.thing) in items or (place.owner and id(place.owner[0]) in items)
-            is_ring = place.kind is Kind.VALUE and self.rhythm.has_reset(path)
+            is_ring = place.kind is Kind.VALUE and self.rhythm.rates.has_reset(path)
             if is_ring and place.value + moves[path] > self._tops.get(path, 0):
                 continue  # a ring's index must not pass its end, whatever the comparisons show
             if place.kind is Kind.LENGTH and moves[path] < 0:
