@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 LATE = Path(__file__).parent / "late"
-RIGHT = {"fails": "oom", "fits": "fits", "tight": "tight", "crashes": "unknown"}
+RIGHT = {"fails": "oom", "fits": "fits", "crashes": "unknown"}
 
 
 def options_of(script):

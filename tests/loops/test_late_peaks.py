@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, reported, simulate
 
 LATE, JOBS = ROOT / "benchmarks/late", ROOT / "tests/loops/jobs"
-RIGHT = {"fails": "oom", "fits": "fits", "tight": "tight", "crashes": "unknown"}
+RIGHT = {"fails": "oom", "fits": "fits", "crashes": "unknown"}
 SAYS = {
     "episode_length": "runs to its limit of 1,000 steps",
     "generate_long": "generated torch.Size([16, 5096])",

@@ -118,8 +118,8 @@ def tell_peak() -> None:
         out.write(events.SkippedPeak(out.now(), extra))
 
 
-def doubt_uneven(heights: list[int], where: str, tallest: int, *, may_pin: bool) -> None:
-    """`heights` are those of the real iterations, and `tallest` that of one beside which blocks linger.
+def doubt_uneven(heights: list[int], where: str, tallest: int, *, lingers: bool, may_pin: bool) -> None:
+    """`heights` are those of ordinary iterations, and `tallest` that of the largest draw or batch too.
 
     The shares cover the errors on random scripts.
     """
@@ -128,8 +128,9 @@ def doubt_uneven(heights: list[int], where: str, tallest: int, *, may_pin: bool)
     # It matters which step meets the fullest card, and many sizes leave gaps that a few do not.
     timing = min(told, spread) // 4
     gaps = spread // 8 * (len(set(heights)) > _FEW_SIZES)
-    pinned = may_pin * spread // 2  # about one of the large step's blocks
-    split = min(tallest - min(heights), 2 * meter.largest()) // 4  # where such a block lands depends on every step
+    pinned = may_pin * (tallest - min(heights)) // 2  # about one of the large step's blocks
+    # Where a block that lingers lands depends on every step.
+    split = lingers * min(tallest - min(heights), 2 * meter.largest()) // 4
     if (bound := max(split, gaps + max(timing, pinned))) > meter.room() // 500:
         _doubted = _doubted or where  # one doubt for the process, since its loops do not add up
         text = "Steps differ in size, so those that were skipped may need somewhat more."

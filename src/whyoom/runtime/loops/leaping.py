@@ -33,6 +33,7 @@ class Leaper:
         self._stuck: set[Lane] = set()
         self._vain = self._calm = self._rose_at = 0  # the second counts ordinary iterations in a row
         self._unassumed = ""  # what the job needs if the loop ends where a guess ended it
+        self._loaded = gauge.tally.batches, gauge.tally.loaded
         self.stream: streams.Stream | None = None
         self.rests_until = 0  # the iteration from which it is worth watching again
 
@@ -48,7 +49,7 @@ class Leaper:
         if watch.calls:
             history.host_work = min(watch.calls // CALLS + 4, SAMPLE // 10 if run.is_on_host else SAMPLE)
         history.heights += [height] * watch.is_ordinary
-        history.tallest = max(history.tallest, height * (watch.is_ordinary or was_fed))
+        history.tallest = max(history.tallest, height * (self._had_large_batch() or watch.is_ordinary or was_fed))
         self._rose_at = run.work if watch.has_risen else self._rose_at
         self._calm = (self._calm + 1) * watch.is_ordinary
         if run.released_at is not None or (self._calm > 8 and self._calm % 8 and not run.is_in_step):
@@ -87,7 +88,9 @@ class Leaper:
         self._growth.tell(total, is_final=True)
         gauge.read()
         gauge.tell_peak()
-        gauge.doubt_uneven(heights, run.where, run.history.tallest * run.history.lingers, may_pin=self._growth.may_pin)
+        gauge.doubt_uneven(
+            heights, run.where, run.history.tallest, lingers=run.history.lingers, may_pin=self._growth.may_pin
+        )
         if self.stream:
             self.stream.doubt_rest(run.where, total and run.skipped)
         elif run.is_ragged and (more := gauge.beyond_highest(heights, run.skipped)):
@@ -98,6 +101,14 @@ class Leaper:
             if is_users and lane.fired < 0 and ways.Way.FAILS not in ways.of(lane.key.rstrip("+")).ways:
                 text = "This comparison waits for a counter that whyoom could not move, and was never seen to turn."
                 session.doubt("counter", text, where=source.where(lane.key), next=FULL)
+
+    def _had_large_batch(self) -> bool:
+        """Whether the last iteration took one batch, as large as any before. That may have made it seem rare."""
+        (batches, loaded), history = self._loaded, self._run.history
+        self._loaded = gauge.tally.batches, gauge.tally.loaded
+        size = (gauge.tally.loaded - loaded) * (gauge.tally.batches == batches + 1)
+        history.batches.add(size)
+        return size == max(history.batches) > 1.5 * min(history.batches - {0}, default=0)
 
     def _may_leap(self, watch: Watch) -> bool:
         """Not while real iterations still have something to show."""

@@ -59,7 +59,8 @@ class Rates:
             elif all(math.isclose(each, moves[0], rel_tol=1e-6) for each in moves):
                 pace.rates[path] = moves[0]
             elif not shorter and moves[-1] and type(moves[-1]) is int and self._has_just_begun(path, windows):
-                if not (isinstance(path[0], Lane) and (path[0].has_many_limits or (is_costly and moves[-1] < -1))):
+                is_size = isinstance(path[0], Lane) and path[0].has_many_limits and is_settled and moves[-1] != 1
+                if not (is_size or (isinstance(path[0], Lane) and is_costly and moves[-1] < -1)):
                     return None  # it has only just begun to move
             elif not is_settled and moves[-1] and not moves[0] and (not shorter or path[1] is Kind.LENGTH):
                 return None

@@ -36,6 +36,7 @@ class History:
     survey: Survey = field(default_factory=Survey)
     heights: list[int] = field(default_factory=list)  # of its real iterations' peaks, above the level
     tallest: int = 0  # of them, and of those that were given the largest draws or batches
+    batches: set[int] = field(default_factory=set)  # their sizes, in bytes
     work: int = 0
     usual_work: float = math.inf  # of an iteration of the last run that leapt, unless it loaded batches
     host_work: int = 4  # of one iteration
