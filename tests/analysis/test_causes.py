@@ -34,6 +34,18 @@ def test_the_model_leads_only_if_the_smallest_batch_would_fail():
     assert causes(training(weights=4 * GIB, activations=4 * GIB).report())[0] == "model-state"
 
 
+@pytest.mark.parametrize("phase", ["optimizer", "update"])
+def test_a_temporary_for_each_weight_is_no_growth(phase):
+    job, sizes = Job(), [GIB // 2, GIB // 4] * 8
+    for size in sizes:
+        job.alloc(size, "upload", line=2, tag="weights")
+    for _ in range(5):
+        with job.phase(phase):
+            job.free(*[job.alloc(size, "op", line=7) for size in sizes])
+    report = job.report()
+    assert report.verdict == "oom" and "growing-container" not in causes(report)
+
+
 def test_an_input_that_is_made_once_is_still_the_batch():
     job = Job()
     job.alloc(6 * GIB, "factory", dims=[64, 3, 99], line=2)

@@ -99,9 +99,17 @@ def steps(run: Run, blocks: list[Live]) -> int:
     """How many steps made these blocks of one place. A loop inside one forward pass is one step."""
     request = blocks[0].request
     phases = run.phases[request.process]
+    if request.site.phase == "optimizer" or _is_one_for_each_weight(run, blocks):
+        return len({phases.begun("optimizer", block.born) for block in blocks})
     if request.site.module is None or "forward" not in request.process.spans:
         return len(blocks)
     return len({phases.begun("forward", block.born) for block in blocks})
+
+
+def _is_one_for_each_weight(run: Run, blocks: list[Live]) -> bool:
+    """As in an average of the weights, or a norm of the gradients."""
+    sizes = Counter(block.request.size for block in blocks)
+    return len(sizes) > 1 and sizes <= Counter(block.request.size for block in run.blocks if block.role == "weights")
 
 
 def _is_used_up(run: Run, blocks: list[Live]) -> bool:
