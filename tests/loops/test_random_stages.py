@@ -9,6 +9,16 @@ from support import ROOT, reported, write
 FORMS = len(random_stages.ROWS)
 # A queue of counters, a comparison that one epoch alone comes to, and two periods that are in step by chance.
 HARD = [3095, 3098, 3262]
+# Its count of episodes starts as the class's, and moves one iteration after the comparison that ends an episode.
+EPISODES = """class Env:
+    time = episodes = 0
+    def step(self):
+        self.time += 1
+        return self.time >= {inner}
+env, done = Env(), False
+for _ in range({steps}):
+    if done: env.time, env.episodes = 0, env.episodes + 1
+    epoch, index, done = env.episodes, env.time, env.step()"""
 ONE_LOOP_FOR_BOTH = """
 def job(train):
     state = {"updates": 0}
@@ -50,7 +60,8 @@ def test_the_largest_step_is_run(batch, tmp_path):
 
 @pytest.mark.slow
 def test_epochs_are_counted_in_every_kind_of_costly_loop(tmp_path):
+    loops = [*random_stages.LOOPS, (1, EPISODES)]
     rows = "rows = {large} if epoch == {epochs} - 2 else 8"
-    scripts = {f"heavy{n}": random_stages.script(n, loop, rows) for n, loop in enumerate(random_stages.LOOPS)}
+    scripts = {f"heavy{n}": random_stages.script(n, loop, rows) for n, loop in enumerate(loops)}
     scripts |= {f"heavy{n}": random_stages.script(n) for n in HARD}
     assert_largest_is_run(scripts | {"heavy_both": ONE_LOOP_FOR_BOTH, "light_both": ONE_LOOP_FOR_BOTH}, tmp_path)

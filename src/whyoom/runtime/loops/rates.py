@@ -32,6 +32,9 @@ class Rates:
         """After it has clearly gone one way."""
         return bool(by * self._trends[path] < -2 * abs(by))
 
+    def is_new_operand(self, path: Path) -> bool:
+        return isinstance(path[0], Lane) and self._times[path] < 2
+
     def has_reset(self, path: Path) -> bool:
         return path in self._resets
 

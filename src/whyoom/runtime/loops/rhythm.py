@@ -262,7 +262,7 @@ def _may_turn(path: Path, moves: dict[Path, Any]) -> bool:
 
 def _is_counted(event: Event) -> bool:
     """Whether a counter brings it about."""
-    return event.is_paced if isinstance(event, Lane) else bool(event[-1] == WRAP)
+    return event.is_paced if isinstance(event, Lane) else event[-1] in (WRAP, Kind.LEFT)
 
 
 def _agrees(pace: Pace, base: Pace) -> bool:

@@ -83,11 +83,13 @@ class Watch:
             self._survey.whole_looks = 2
         self._spent = {path for path in moves if path[1] is Kind.LEFT and not places[path].value}
         chance.update(each for each in events if is_heavy and type(each) is tuple)
+        has_counted = any(by == 1 and self.rhythm.rates.is_new_operand(path) for path, by in moves.items())
         if not any(isinstance(each, Lane) for each in events - chance):  # no comparison accounts for it
             wraps = {(path, WRAP) for path, by in moves.items() if path in places and self.rhythm.wraps(path, by)}
             events |= wraps
-            if not (is_whole or all(self.rhythm.is_familiar(each, 2) for each in wraps)):
-                moves |= self._moves(self._survey.look(frame, self._iterator, is_whole=True), [], events)
+            has_counted |= not all(self.rhythm.is_familiar(each, 2) for each in wraps)
+        if has_counted and not is_whole:  # a counter of rare events may have moved, which no look has yet led to
+            moves |= self._moves(self._survey.look(frame, self._iterator, is_whole=True), [], events)
         self.has_risen = has_risen and not any(isinstance(each, Lane) and each.is_paced for each in events)
         events |= {LEVEL} if has_risen else set()
         self._highest = level if has_risen or not start else self._highest
@@ -158,7 +160,11 @@ class Watch:
             found |= {(lane, at): each for at, each in enumerate(lane.args) if type(each) in (int, float)}
         moves = {}
         for path, value in found.items():
-            if (by := value - self._values.get(path, value)) and math.isfinite(by):
+            before = self._values.get(path, value)
+            if value == 1 and type(path[1]) is str and path not in self._values:
+                length = path[0], Kind.LENGTH  # a count that was left to a default of 0 is new to its dict
+                before -= type(value) is int and found.get(length, 0) > self._values.get(length, math.inf)
+            if (by := value - before) and math.isfinite(by):
                 moves[path] = by
                 if isinstance(path[0], Lane):
                     self._notice_if_stuck(path, value, events)
