@@ -113,7 +113,7 @@ ENDS = [
     "pass",
     "evaluate({big})",
     "evaluate(40 * len(kept) + 1)",
-    "evaluate(40 * len([named[key] for key in sorted(named)]) + 1)",
+    "evaluate(40 * len([named[key] for key in sorted(named, key=str)]) + 1)",
     "evaluate(40 * len(open(log.name).readlines()) + 1)",
 ]
 
