@@ -193,6 +193,22 @@ def test_ranks_end_a_loop_at_the_same_step():
     assert (run.json["verdict"], first) == ("fits", second), run
 
 
+def test_a_window_of_numbers_is_filled_and_leaves_no_doubt(tmp_path):
+    script = """
+        import collections, torch
+
+        net, window = torch.nn.Linear(8, 8).cuda(), collections.deque(maxlen=1000)
+        for step in range(100_000):
+            net(torch.ones(1 + len(window), 8, device="cuda")).sum().backward()
+            window.append(1.0)
+            if len(window) > 0:
+                mean = sum(window) / len(window)
+        print("ended with", len(window), mean)
+    """
+    run = simulate(tmp_path, script)
+    assert (run.json["verdict"], run.json["doubts"]) == ("fits", []) and "ended with 1000 1.0" in run.stdout, run
+
+
 def test_a_count_that_is_sent_to_a_coroutine_is_no_guess(tmp_path):
     script = """
         import torch

@@ -98,7 +98,8 @@ class Leaper:
             session.doubt("shapes-vary", text, where=run.where, bound=more, next=FULL)
         for lane in filterfalse(run.history.rhythm.rates.wanders, self._stuck):
             is_users = frames.owners[source.file_of(lane.key)] == frames.USER
-            if is_users and lane.fired < 0 and ways.Way.FAILS not in ways.of(lane.key.rstrip("+")).ways:
+            is_waiting = lane.is_paced and lane.fired < 0
+            if is_users and is_waiting and ways.Way.FAILS not in ways.of(lane.key.rstrip("+")).ways:
                 text = "This comparison waits for a counter that whyoom could not move, and was never seen to turn."
                 session.doubt("counter", text, where=source.where(lane.key), next=FULL)
 
