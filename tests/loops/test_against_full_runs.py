@@ -5,8 +5,9 @@ from loops import random_jobs
 from support import ROOT, reported, write
 
 AT_ONCE = 16
-# Each has a large step beside kept or lingering blocks, or a table's stage that comes with the next period.
-HARD = [78, 88, 97, 105, 106]
+# Each has a large step beside kept or lingering blocks, a table's stage that comes with the next period,
+# or a dict with two kinds of key.
+HARD = [78, 88, 92, 97, 105, 106]
 # The largest step is taken to meet the fullest card, and a chance event to come, which here they do not.
 TOO_HIGH = {"seed57.py", "seed108.py", "seed110.py"}
 RUNNER = ROOT / "tests/loops/jobs/one_card_each.py"

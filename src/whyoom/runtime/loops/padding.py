@@ -71,7 +71,7 @@ def _extend(container: Any, length: int, added: list[Any], key_step: float) -> N
 
 def _next_keys(last: Any, step: float) -> Iterator[Any]:
     """The job's own if they count up. With others the size is right, and a look-up fails and is tried again."""
-    if step:
+    if abs(step) >= 1:  # less if only some keys count, and rounding would then repeat them
         return (last + round(at * step) for at in count(1))
     if type(last) is str and (parts := re.fullmatch(r"(.*?)(\d*)(\D*)", last, re.DOTALL)):
         return (f"{parts[1]}{int(parts[2] or 0) + at:0{len(parts[2])}}{parts[3]}" for at in count(1))
